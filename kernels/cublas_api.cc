@@ -1,7 +1,5 @@
 #include "kernels/cublas_api.h"
 
-#include <dlfcn.h>
-
 #include "absl/strings/str_cat.h"
 #include "core/status.h"
 #include "kernels/shared_library.h"
@@ -10,19 +8,13 @@ namespace kiln::cuda::cublas {
 namespace {
 
 absl::StatusOr<Functions> Bind() {
-  KILN_ASSIGN_OR_RETURN(void* const library,
-                        OpenSharedLibrary(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR)));
+  FunctionBinder binder(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
   Functions functions;
-  const char* missing = nullptr;
-  const auto bind = [&]<typename Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) missing = name;
-  };
-#define KILN_ROW(name) bind(functions.name, #name);
+#define KILN_ROW(name) binder.Bind(functions.name, #name);
   KILN_CUBLAS_FUNCTIONS(KILN_ROW)
 #undef KILN_ROW
-  if (missing == nullptr) return functions;
-  return absl::FailedPreconditionError(absl::StrCat("the installed cuBLASLt lacks ", missing));
+  KILN_RETURN_IF_ERROR(binder.status());
+  return functions;
 }
 
 const absl::StatusOr<Functions>& Bound() {

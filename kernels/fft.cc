@@ -1,7 +1,6 @@
 #include "kernels/fft.h"
 
 #include <cufft.h>
-#include <dlfcn.h>
 
 #include <mutex>
 
@@ -33,19 +32,13 @@ struct Functions {
 };
 
 absl::StatusOr<Functions> Bind() {
-  KILN_ASSIGN_OR_RETURN(void* const library,
-                        OpenSharedLibrary(absl::StrCat("libcufft.so.", CUFFT_VER_MAJOR)));
+  FunctionBinder binder(absl::StrCat("libcufft.so.", CUFFT_VER_MAJOR));
   Functions functions;
-  const char* missing = nullptr;
-  const auto bind = [&]<typename Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) missing = name;
-  };
-#define KILN_ROW(name) bind(functions.name, #name);
+#define KILN_ROW(name) binder.Bind(functions.name, #name);
   KILN_CUFFT_FUNCTIONS(KILN_ROW)
 #undef KILN_ROW
-  if (missing == nullptr) return functions;
-  return absl::FailedPreconditionError(absl::StrCat("the installed cuFFT lacks ", missing));
+  KILN_RETURN_IF_ERROR(binder.status());
+  return functions;
 }
 
 const absl::StatusOr<Functions>& Bound() {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 
@@ -23,6 +24,22 @@ absl::StatusOr<void*> OpenSharedLibrary(const std::string& file_name) {
   }
   return absl::FailedPreconditionError(
       absl::StrCat("cannot load ", reason, "; install it, or add its folder to LD_LIBRARY_PATH"));
+}
+
+FunctionBinder::FunctionBinder(std::string file_name) : file_name_(std::move(file_name)) {
+  const absl::StatusOr<void*> library = OpenSharedLibrary(file_name_);
+  library_ = library.value_or(nullptr);
+  status_ = library.status();
+}
+
+void* FunctionBinder::Find(const char* name) {
+  if (!status_.ok()) return nullptr;
+  void* const function = dlsym(library_, name);
+  if (function == nullptr) {
+    status_ =
+        absl::FailedPreconditionError(absl::StrCat("the installed ", file_name_, " lacks ", name));
+  }
+  return function;
 }
 
 }  // namespace kiln::cuda

@@ -11,4 +11,24 @@ namespace kiln::cuda {
 // linking cuBLASLt alone would add 120 ms to every start.
 absl::StatusOr<void*> OpenSharedLibrary(const std::string& file_name);
 
+// Looks up functions in such a library.
+class FunctionBinder {
+ public:
+  explicit FunctionBinder(std::string file_name);
+
+  template <typename Function>
+  void Bind(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(Find(name));
+  }
+  // An error if the library, or any function so far, is missing.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  void* Find(const char* name);
+
+  std::string file_name_;
+  void* library_ = nullptr;
+  absl::Status status_;
+};
+
 }  // namespace kiln::cuda

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # usage: scripts/fuzz.sh [--seconds N] [TARGET]... [-- LIBFUZZER_ARG...]
-# Builds the fuzzers with the asan preset, and runs each for ten minutes. The targets are npy,
-# safetensors, expression, pt2, native and onnx. Each keeps its corpus, its log and any input that
-# made it fail in build/asan/fuzz/TARGET/.
+# Builds the fuzzers with the asan preset, and runs each for ten minutes. The targets are
+# request, npy, safetensors, expression, pt2, native and onnx. Each keeps its corpus, its log and any
+# input that made it fail in build/asan/fuzz/TARGET/.
 set -euo pipefail
 source scripts/environment.sh
 
-all_targets=(npy safetensors expression pt2 native onnx)
+all_targets=(request npy safetensors expression pt2 native onnx)
 seconds=600
 targets=()
 while (($# > 0)) && [[ $1 != -- ]]; do

@@ -3,15 +3,18 @@
 import os
 import signal
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 from bench.serving.rig import Rig
-from kiln import messages
+from kiln import connect, messages
 from tests.support.binaries import child_of
 
 CALLERS = 64
@@ -53,7 +56,8 @@ def overhead(rig: Rig) -> Iterator[str]:
     with rig.quiet("kilnd", "echo"):
         echo, kiln = rig.load("echo", request, 1, 0.6), bench(rig, "tiny", 1, 0.6)
         met = kiln["p50_us"] <= echo["p50_us"] + 40
-        measured = f"{traffic(kiln)}, execute {kiln['execute_us']:.0f} us"
+        phases = "{mean_server_us:.0f} us in the server, {mean_run_us:.0f} running".format(**kiln)
+        measured = f"{traffic(kiln)}, {phases}, execute {kiln['execute_us']:.0f} us"
         yield line("tiny graph, 1 caller", measured, f"echo {traffic(echo)}", "p50 + 40 us", met)
         echo, kiln = rig.load("echo", request, CALLERS, 1), bench(rig, "tiny", CALLERS, 1)
         share = kiln["calls_per_s"] / echo["calls_per_s"]
@@ -71,6 +75,14 @@ def transport(rig: Rig) -> Iterator[str]:
         for graph, what in directions.items():
             rate = LARGE_BYTES / bench(rig, graph, 1, 0.5)["p50_us"] / 1e3
             yield line(what, f"{rate:.2f} GB/s, whole call", baseline, "2 GB/s", rate >= 2)
+        with connect(rig.server("kilnd")) as client:
+            for graph, what in directions.items():
+                x = np.ones(LARGE_BYTES // 4 if graph == "take" else 1, np.float32)
+                call = partial(client.load(rig.graph(graph)), x)
+                rate = LARGE_BYTES / median(timeit.repeat(call, number=1, repeat=15)) / 1e9
+                yield line(
+                    f"{what}, from Python", f"{rate:.2f} GB/s", baseline, "2 GB/s", rate >= 2
+                )
 
     size = 96 << 20 if rig.small else 3 << 30
     path = rig.folder / "huge.npy"

@@ -1,10 +1,10 @@
 #include "client/cli/verbs.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cmath>
 #include <fstream>
+#include <mutex>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -233,22 +233,33 @@ absl::StatusOr<double> MedianRoundTrip(const Task& task, int runs) {
 struct Traffic {
   LoadReport load;
   double mean_batch_size = 0;
+  // Means of the replies' timings.
+  double server_us = 0;
+  double queue_us = 0;
+  double run_us = 0;
 };
 
 absl::StatusOr<Traffic> MeasureTraffic(const Task& task) {
   KILN_ASSIGN_OR_RETURN(const std::vector<NamedTensor> inputs, BenchInputs(task));
   const auto request = RequestFor<v1::RunRequest>(task);
-  std::atomic<int64_t> calls = 0;
-  std::atomic<int64_t> batch_sizes = 0;
+  std::mutex mutex;
+  double calls = 0;
+  Traffic sums;
   const auto call = [&]() -> absl::Status {
     KILN_ASSIGN_OR_RETURN(const Client::Result result, task.client.Run(request, inputs));
+    const v1::Timings& timings = result.details.timings();
+    const std::lock_guard lock(mutex);
     ++calls;
-    batch_sizes += result.details.timings().batch_size();
+    sums.mean_batch_size += timings.batch_size();
+    sums.server_us += timings.total_us();
+    sums.queue_us += timings.queue_us();
+    sums.run_us += timings.run_us();
     return absl::OkStatus();
   };
   KILN_ASSIGN_OR_RETURN(const LoadReport load,
                         MeasureLoad(task.command.concurrency, task.command.seconds, call));
-  return Traffic{load, static_cast<double>(batch_sizes) / static_cast<double>(calls)};
+  return Traffic{load, sums.mean_batch_size / calls, sums.server_us / calls, sums.queue_us / calls,
+                 sums.run_us / calls};
 }
 
 absl::Status Bench(const Task& task) {
@@ -270,6 +281,8 @@ absl::Status Bench(const Task& task) {
       json.Key("calls_per_s").Value(traffic->load.calls_per_s);
       json.Key("p50_us").Value(traffic->load.p50_us).Key("p99_us").Value(traffic->load.p99_us);
       json.Key("mean_batch_size").Value(traffic->mean_batch_size);
+      json.Key("mean_server_us").Value(traffic->server_us);
+      json.Key("mean_queue_us").Value(traffic->queue_us).Key("mean_run_us").Value(traffic->run_us);
     }
     Print(json.Key("compile_s").Value(compile_us / 1e6).EndObject().text());
     return absl::OkStatus();
@@ -290,6 +303,9 @@ absl::Status Bench(const Task& task) {
                           task.command.concurrency, traffic->load.calls_per_s,
                           FormatDuration(traffic->load.p50_us),
                           FormatDuration(traffic->load.p99_us), traffic->mean_batch_size));
+    Print(absl::StrCat("a call's mean time in the server is ", FormatDuration(traffic->server_us),
+                       ": ", FormatDuration(traffic->queue_us), " waiting and ",
+                       FormatDuration(traffic->run_us), " running"));
   }
   return absl::OkStatus();
 }

@@ -93,9 +93,13 @@ std::optional<DType> FromWire(v1::DType dtype) {
   return std::nullopt;
 }
 
+void EncodeType(const TensorType& type, v1::Tensor& message) {
+  message.set_dtype(ToWire(type.dtype));
+  message.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
+}
+
 void Encode(const HostTensor& tensor, Encoding encoding, v1::Tensor& message) {
-  message.set_dtype(ToWire(tensor.dtype()));
-  message.mutable_shape()->Assign(tensor.shape().begin(), tensor.shape().end());
+  EncodeType(tensor.type(), message);
   message.set_chunked(encoding == Encoding::kChunked);
   if (encoding == Encoding::kRaw) message.mutable_raw()->assign(AsText(tensor.bytes()));
   if (encoding != Encoding::kTyped) return;
@@ -117,10 +121,10 @@ std::vector<std::string_view> Chunks(const HostTensor& tensor) {
   return chunks;
 }
 
-absl::Status TensorDecoder::Add(v1::Tensor& message) {
+absl::Status TensorDecoder::Add(v1::Tensor& message, std::span<const SharedBytes> raw) {
   const size_t position = tensors_.size();
   tensors_.push_back({.name = message.name()});
-  absl::StatusOr<HostTensor> tensor = Decode(message);
+  absl::StatusOr<HostTensor> tensor = Decode(message, raw);
   if (!tensor.ok()) return Blame(position, tensor.status());
   if (message.chunked() && !tensor->bytes().empty()) {
     unfilled_.push_back({position, tensor->mutable_bytes()});
@@ -129,13 +133,15 @@ absl::Status TensorDecoder::Add(v1::Tensor& message) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<HostTensor> TensorDecoder::Decode(v1::Tensor& message) {
+absl::StatusOr<HostTensor> TensorDecoder::Decode(v1::Tensor& message,
+                                                 std::span<const SharedBytes> raw) {
   KILN_ASSIGN_OR_RETURN(TensorType type, DecodeType(message));
   // A client takes whatever its server's limit has let through.
   if (std::string_view(role_) != "output") KILN_RETURN_IF_ERROR(CheckTensorSize(type));
   const int64_t bytes = ByteSize(type);
+  const int64_t raw_bytes = raw.empty() ? std::ssize(message.raw()) : SizeOf(raw);
   const std::array used = {message.chunked(),
-                           !message.raw().empty(),
+                           raw_bytes > 0,
                            !message.bool_values().empty(),
                            !message.int_values().empty(),
                            !message.uint_values().empty(),
@@ -152,13 +158,24 @@ absl::StatusOr<HostTensor> TensorDecoder::Decode(v1::Tensor& message) {
     bytes_left_ -= bytes;
     return allocate_(std::move(type));
   }
-  if (message.raw().empty()) return DecodeValues(type, message);
-  if (std::ssize(message.raw()) != bytes) {
-    return Invalid(ToString(type), " needs ", bytes, " bytes, but `raw` has ",
-                   message.raw().size());
+  if (raw_bytes == 0) return DecodeValues(type, message);
+  if (raw_bytes != bytes) {
+    return Invalid(ToString(type), " needs ", bytes, " bytes, but `raw` has ", raw_bytes);
   }
-  const auto raw = std::make_shared<const std::string>(std::move(*message.mutable_raw()));
-  return HostTensor(std::move(type), {AsBytes(*raw), raw});
+  if (raw.empty()) {
+    const auto taken = std::make_shared<const std::string>(std::move(*message.mutable_raw()));
+    return HostTensor(std::move(type), {AsBytes(*taken), taken});
+  }
+  HostTensor tensor = allocate_(std::move(type));
+  std::byte* end = tensor.mutable_bytes().data();
+  for (const SharedBytes& piece : raw)
+    end = std::copy_n(piece.bytes.data(), piece.bytes.size(), end);
+  return tensor;
+}
+
+absl::Status TensorDecoder::AddChunk(std::span<const SharedBytes> chunk) {
+  for (const SharedBytes& piece : chunk) KILN_RETURN_IF_ERROR(AddChunk(AsText(piece.bytes)));
+  return absl::OkStatus();
 }
 
 absl::Status TensorDecoder::AddChunk(std::string_view chunk) {

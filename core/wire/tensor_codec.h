@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/input_binding.h"
+#include "core/wire/parcel.h"
 #include "kiln/v1/tensor.pb.h"
 
 // Host tensors to and from kiln.v1 messages.
@@ -27,6 +28,7 @@ std::optional<DType> FromWire(v1::DType dtype);
 
 enum class Encoding : uint8_t { kRaw, kTyped, kChunked };
 
+void EncodeType(const TensorType& type, v1::Tensor& message);
 // Leaves the name alone. With kChunked it writes no elements: see Chunks().
 void Encode(const HostTensor& tensor, Encoding encoding, v1::Tensor& message);
 // The pieces in which a chunked tensor travels. They point into `tensor`.
@@ -38,14 +40,15 @@ class TensorDecoder {
   using Allocator = std::function<HostTensor(TensorType)>;
 
   // `role` is "input" or "output", for errors. Tensors above `max_bytes` in all are refused.
-  // Chunked tensors come from `allocate`.
+  // Those whose bytes lie outside their messages come from `allocate`.
   explicit TensorDecoder(const char* role, int64_t max_bytes = std::numeric_limits<int64_t>::max(),
                          Allocator allocate = HostTensor::Uninitialized)
       : role_(role), bytes_left_(max_bytes), allocate_(std::move(allocate)) {}
 
-  // Takes the message's raw bytes without copying them.
-  absl::Status Add(v1::Tensor& message);
+  // Takes the message's raw bytes without copying them, or copies `raw`, which stands for them.
+  absl::Status Add(v1::Tensor& message, std::span<const SharedBytes> raw = {});
   absl::Status AddChunk(std::string_view chunk);
+  absl::Status AddChunk(std::span<const SharedBytes> chunk);
   // How many bytes of chunks are still due.
   int64_t unfilled_bytes() const;
   // Where those belong. The caller must write all of them before Finish().
@@ -59,7 +62,7 @@ class TensorDecoder {
     std::span<std::byte> rest;
   };
 
-  absl::StatusOr<HostTensor> Decode(v1::Tensor& message);
+  absl::StatusOr<HostTensor> Decode(v1::Tensor& message, std::span<const SharedBytes> raw);
   absl::Status Blame(size_t position, const absl::Status& status) const;
 
   const char* role_;

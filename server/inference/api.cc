@@ -22,29 +22,6 @@ std::string StatisticsKey(const Tenant& tenant, const std::string& model) {
   return tenant.name + "/" + model;
 }
 
-absl::Status Run(Scheduler& scheduler, const std::shared_ptr<const LoadedGraph>& graph,
-                 Ticket& ticket, inference::ModelInferRequest& message,
-                 inference::ModelInferResponse& response, Statistics::Sample& sample) {
-  Stopwatch stopwatch;
-  const Signature& signature = graph->program->signature();
-  Request request{.graph = graph, .options = {.precision = graph->precision}};
-  KILN_RETURN_IF_ERROR(ApplyParameters(message, ticket));
-  KILN_ASSIGN_OR_RETURN(const std::vector<WantedOutput> wanted, ChooseOutputs(signature, message));
-  KILN_ASSIGN_OR_RETURN(request.inputs, DecodeInputs(*graph, message));
-  sample.input_us = stopwatch.Lap();
-
-  KILN_ASSIGN_OR_RETURN(const RunResult result, scheduler.Run(request, ticket));
-  if (MaxBatchSize(signature) > 0) sample.rows = request.inputs[0].type().shape[0];
-  sample.batch_size = result.batch_size;
-  sample.queue_us = result.queue_us + result.compile_us;
-  sample.infer_us = result.run_us;
-  stopwatch.Lap();
-
-  KILN_RETURN_IF_ERROR(EncodeOutputs(wanted, result.outputs, response));
-  sample.output_us = stopwatch.Lap();
-  return absl::OkStatus();
-}
-
 struct SentFile {
   int64_t version = 0;
   const std::string* contents = nullptr;  // Null if the request has none.
@@ -118,8 +95,9 @@ absl::Status Api::ModelStatistics(const Tenant& tenant, const inference::ModelRe
   return absl::OkStatus();
 }
 
-absl::Status Api::Infer(const Tenant& tenant, Ticket ticket, inference::ModelInferRequest& request,
-                        inference::ModelInferResponse& response) {
+absl::Status Api::Infer(const Tenant& tenant, Ticket ticket, InferCall& call, InferReply& reply) {
+  const inference::ModelInferRequest& request = call.message;
+  inference::ModelInferResponse& response = reply.message;
   const Stopwatch stopwatch;
   response.set_id(request.id());
   response.set_model_name(request.model_name());
@@ -127,11 +105,37 @@ absl::Status Api::Infer(const Tenant& tenant, Ticket ticket, inference::ModelInf
                         Find(tenant, request.model_name(), request.model_version()));
   response.set_model_version(std::to_string(graph->version));
   Statistics::Sample sample;
-  absl::Status status = Run(scheduler_, graph, ticket, request, response, sample);
+  absl::Status status = Run(graph, ticket, call, reply, sample);
   sample.succeeded = status.ok();
   sample.total_us = stopwatch.elapsed_us();
   statistics_.Add(StatisticsKey(tenant, request.model_name()), graph->version, sample);
   return status;
+}
+
+absl::Status Api::Run(const std::shared_ptr<const LoadedGraph>& graph, Ticket& ticket,
+                      InferCall& call, InferReply& reply, Statistics::Sample& sample) {
+  const inference::ModelInferRequest& message = call.message;
+  Stopwatch stopwatch;
+  const Signature& signature = graph->program->signature();
+  Request request{.graph = graph, .options = {.precision = graph->precision}};
+  KILN_RETURN_IF_ERROR(ApplyParameters(message, ticket));
+  KILN_ASSIGN_OR_RETURN(const std::vector<WantedOutput> wanted, ChooseOutputs(signature, message));
+  KILN_ASSIGN_OR_RETURN(request.inputs,
+                        DecodeInputs(*graph, message, call.cargo.raw,
+                                     std::bind_front(&Device::NewHostTensor, &device_)));
+  call.cargo = {};
+  sample.input_us = stopwatch.Lap();
+
+  KILN_ASSIGN_OR_RETURN(const RunResult result, scheduler_.Run(request, ticket));
+  if (MaxBatchSize(signature) > 0) sample.rows = request.inputs[0].type().shape[0];
+  sample.batch_size = result.batch_size;
+  sample.queue_us = result.queue_us + result.compile_us;
+  sample.infer_us = result.run_us;
+  stopwatch.Lap();
+
+  KILN_RETURN_IF_ERROR(EncodeOutputs(wanted, result.outputs, reply));
+  sample.output_us = stopwatch.Lap();
+  return absl::OkStatus();
 }
 
 absl::Status Api::Index(const Tenant& tenant, const inference::RepositoryIndexRequest& request,

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "core/wire/parcel.h"
 #include "inference/inference.pb.h"
 #include "server/inference/statistics.h"
 #include "server/scheduler/ticket.h"
@@ -12,6 +13,7 @@
 namespace kiln {
 
 class Catalog;
+class Device;
 class NameRegistry;
 class Repository;
 class Scheduler;
@@ -19,13 +21,21 @@ struct LoadedGraph;
 
 namespace oip {
 
+using InferCall = wire::Parcel<inference::ModelInferRequest>;
+using InferReply = wire::Parcel<inference::ModelInferResponse>;
+
 // The calls of proto/inference/inference.proto, apart from their transport. Thread-safe. Each holds
 // its thread until it is done, and may throw std::bad_alloc.
 class Api {
  public:
   // The arguments outlive it.
-  Api(Catalog& catalog, Scheduler& scheduler, NameRegistry& names, Repository& repository)
-      : catalog_(catalog), scheduler_(scheduler), names_(names), repository_(repository) {}
+  Api(Device& device, Catalog& catalog, Scheduler& scheduler, NameRegistry& names,
+      Repository& repository)
+      : device_(device),
+        catalog_(catalog),
+        scheduler_(scheduler),
+        names_(names),
+        repository_(repository) {}
 
   absl::Status ModelReady(const Tenant& tenant, const inference::ModelRequest& request,
                           inference::ModelReadyResponse& response);
@@ -36,9 +46,8 @@ class Api {
   absl::Status ModelStatistics(const Tenant& tenant, const inference::ModelRequest& request,
                                inference::ModelStatisticsResponse& response);
 
-  // Takes the tensors' bytes out of `request`. Sets the response's `id` even if it fails.
-  absl::Status Infer(const Tenant& tenant, Ticket ticket, inference::ModelInferRequest& request,
-                     inference::ModelInferResponse& response);
+  // Takes the cargo out of `call`. Sets the reply's `id` even if it fails.
+  absl::Status Infer(const Tenant& tenant, Ticket ticket, InferCall& call, InferReply& reply);
 
   absl::Status Index(const Tenant& tenant, const inference::RepositoryIndexRequest& request,
                      inference::RepositoryIndexResponse& response);
@@ -51,7 +60,10 @@ class Api {
   absl::StatusOr<std::shared_ptr<const LoadedGraph>> Find(const Tenant& tenant,
                                                           const std::string& name,
                                                           const std::string& version);
+  absl::Status Run(const std::shared_ptr<const LoadedGraph>& graph, Ticket& ticket, InferCall& call,
+                   InferReply& reply, Statistics::Sample& sample);
 
+  Device& device_;
   Catalog& catalog_;
   Scheduler& scheduler_;
   NameRegistry& names_;

@@ -7,10 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/file.h"
 #include "core/status.h"
 #include "core/units.h"
-#include "core/wire/tensor_codec.h"
 #include "server/inference/signature.h"
 #include "server/runtime/host_memory.h"
 #include "server/runtime/inputs.h"
@@ -70,16 +68,18 @@ void CopyContents(const inference::InferTensorContents& contents, v1::Tensor& te
 }  // namespace
 
 absl::StatusOr<std::vector<HostTensor>> DecodeInputs(const LoadedGraph& graph,
-                                                     inference::ModelInferRequest& request) {
+                                                     const inference::ModelInferRequest& request,
+                                                     std::span<const wire::Scattered> raw,
+                                                     wire::TensorDecoder::Allocator allocate) {
   for (const auto& input : request.inputs()) {
     KILN_RETURN_IF_ERROR(CheckTensorParameters(input.parameters()));
   }
-  const int raw_count = request.raw_input_contents_size();
+  const int64_t raw_count = std::ssize(raw);
   if (raw_count != 0 && raw_count != request.inputs_size()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "raw_input_contents has ", raw_count, " entries for ", request.inputs_size(), " inputs"));
   }
-  wire::TensorDecoder decoder("input", HostMemoryBytes());
+  wire::TensorDecoder decoder("input", HostMemoryBytes(), std::move(allocate));
   for (int i = 0; i < request.inputs_size(); ++i) {
     const inference::InferTensor& input = request.inputs(i);
     KILN_ASSIGN_OR_RETURN(const DType dtype, ParseDatatype(input.datatype(), input.name()));
@@ -89,8 +89,7 @@ absl::StatusOr<std::vector<HostTensor>> DecodeInputs(const LoadedGraph& graph,
     tensor.set_dtype(wire::ToWire(dtype));
     *tensor.mutable_shape() = input.shape();
     CopyContents(input.contents(), tensor);
-    if (raw_count != 0) tensor.set_raw(std::move(*request.mutable_raw_input_contents(i)));
-    KILN_RETURN_IF_ERROR(decoder.Add(tensor));
+    KILN_RETURN_IF_ERROR(raw.empty() ? decoder.Add(tensor) : decoder.Add(tensor, raw[i]));
   }
   KILN_ASSIGN_OR_RETURN(std::vector<NamedTensor> given, decoder.Finish());
   return OrderInputs(graph, std::move(given));
@@ -147,7 +146,7 @@ absl::StatusOr<std::vector<WantedOutput>> ChooseOutputs(
 
 absl::Status EncodeOutputs(std::span<const WantedOutput> wanted,
                            std::span<const HostTensor> outputs,
-                           inference::ModelInferResponse& response) {
+                           wire::Parcel<inference::ModelInferResponse>& reply) {
   int64_t bytes = 0;
   for (const WantedOutput& output : wanted) bytes += ByteSize(outputs[output.position].type());
   if (bytes > kMaxOutputBytes) {
@@ -156,11 +155,11 @@ absl::Status EncodeOutputs(std::span<const WantedOutput> wanted,
   }
   for (const WantedOutput& output : wanted) {
     const HostTensor& tensor = outputs[output.position];
-    inference::InferTensor& message = *response.add_outputs();
+    inference::InferTensor& message = *reply.message.add_outputs();
     message.set_name(output.name);
     message.set_datatype(output.datatype);
     for (const int64_t size : tensor.type().shape) message.add_shape(size);
-    response.add_raw_output_contents()->assign(AsText(tensor.bytes()));
+    reply.cargo.raw.push_back({tensor.storage()});
   }
   return absl::OkStatus();
 }

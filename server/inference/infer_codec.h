@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/wire/tensor_codec.h"
 #include "inference/inference.pb.h"
 #include "server/runtime/catalog.h"
 #include "server/scheduler/ticket.h"
@@ -14,9 +15,11 @@
 
 namespace kiln::oip {
 
-// In the graph's order. Takes the raw bytes out of `request`.
+// In the graph's order. `raw` stands for the request's `raw_input_contents`.
 absl::StatusOr<std::vector<HostTensor>> DecodeInputs(const LoadedGraph& graph,
-                                                     inference::ModelInferRequest& request);
+                                                     const inference::ModelInferRequest& request,
+                                                     std::span<const wire::Scattered> raw,
+                                                     wire::TensorDecoder::Allocator allocate);
 
 // Applies the request's `priority` and `timeout`.
 absl::Status ApplyParameters(const inference::ModelInferRequest& request, Ticket& ticket);
@@ -31,6 +34,6 @@ absl::StatusOr<std::vector<WantedOutput>> ChooseOutputs(
     const Signature& signature, const inference::ModelInferRequest& request);
 absl::Status EncodeOutputs(std::span<const WantedOutput> wanted,
                            std::span<const HostTensor> outputs,
-                           inference::ModelInferResponse& response);
+                           wire::Parcel<inference::ModelInferResponse>& reply);
 
 }  // namespace kiln::oip

@@ -4,20 +4,43 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
+#include "core/transfer/packing.h"
 #include "core/wire/rpc_status.h"
 #include "inference/inference.grpc.pb.h"
 #include "server/inference/api.h"
+#include "server/rpc/method_table.h"
 #include "server/rpc/pipeline.h"
 #include "server/rpc/reception.h"
+
+namespace kiln::wire {
+
+template <>
+struct CargoOf<inference::ModelInferRequest> {
+  static constexpr CargoFields kFields = {
+      .raw = inference::ModelInferRequest::kRawInputContentsFieldNumber};
+};
+
+template <>
+struct CargoOf<inference::ModelInferResponse> {
+  static constexpr CargoFields kFields = {
+      .raw = inference::ModelInferResponse::kRawOutputContentsFieldNumber};
+};
+
+template <>
+struct CargoOf<inference::ModelStreamInferResponse> {
+  static constexpr CargoFields kFields = {
+      .raw = inference::ModelInferResponse::kRawOutputContentsFieldNumber,
+      .envelope = inference::ModelStreamInferResponse::kInferResponseFieldNumber};
+};
+
+}  // namespace kiln::wire
 
 namespace kiln::oip {
 namespace {
 
 using grpc::ServerContext;
-using inference::ModelInferRequest;
-using inference::ModelRequest;
-using inference::ModelStreamInferResponse;
-using InferStream = grpc::ServerReaderWriter<ModelStreamInferResponse, ModelInferRequest>;
+using StreamReply = wire::Parcel<inference::ModelStreamInferResponse>;
+using InferStream = grpc::ServerReaderWriter<StreamReply, InferCall>;
 
 constexpr size_t kLongestLoggedId = 128;
 
@@ -27,7 +50,7 @@ class OrderedWriter {
   explicit OrderedWriter(InferStream& stream) : stream_(stream) {}
 
   // Waits for the replies that come before it.
-  void Write(int64_t number, const ModelStreamInferResponse& reply) {
+  void Write(int64_t number, const StreamReply& reply) {
     std::unique_lock lock(mutex_);
     written_.wait(lock, [&] { return next_ == number; });
     stream_.Write(reply);
@@ -47,110 +70,106 @@ bool WantsErrorsToEndStream(const ServerContext& context) {
   return header != context.client_metadata().end() && header->second == "true";
 }
 
-class Service final : public inference::GRPCInferenceService::Service {
+// These three tell nothing of any tenant, so they ask for no token.
+grpc::Status ServerLive(ServerContext& /*context*/, const inference::ServerLiveRequest& /*empty*/,
+                        inference::ServerLiveResponse& response) {
+  response.set_live(true);
+  return grpc::Status::OK;
+}
+
+// The server listens only once its models are loaded.
+grpc::Status ServerReady(ServerContext& /*context*/, const inference::ServerReadyRequest& /*empty*/,
+                         inference::ServerReadyResponse& response) {
+  response.set_ready(true);
+  return grpc::Status::OK;
+}
+
+grpc::Status ServerMetadata(ServerContext& /*context*/,
+                            const inference::ServerMetadataRequest& /*empty*/,
+                            inference::ServerMetadataResponse& response) {
+  response.set_name("kiln");
+  response.set_version(KILN_VERSION);
+  for (const char* extension :
+       {"model_configuration", "model_repository", "schedule_policy", "statistics"}) {
+    response.add_extensions(extension);
+  }
+  return grpc::Status::OK;
+}
+
+class Service final : public MethodTable {
  public:
-  Service(Api& api, const Reception& reception) : api_(api), reception_(reception) {}
-
-  // These three tell nothing of any tenant, so they ask for no token.
-  grpc::Status ServerLive(ServerContext* /*context*/, const inference::ServerLiveRequest* /*empty*/,
-                          inference::ServerLiveResponse* response) override {
-    response->set_live(true);
-    return grpc::Status::OK;
-  }
-  // The server listens only once its models are loaded.
-  grpc::Status ServerReady(ServerContext* /*context*/,
-                           const inference::ServerReadyRequest* /*empty*/,
-                           inference::ServerReadyResponse* response) override {
-    response->set_ready(true);
-    return grpc::Status::OK;
-  }
-  grpc::Status ServerMetadata(ServerContext* /*context*/,
-                              const inference::ServerMetadataRequest* /*empty*/,
-                              inference::ServerMetadataResponse* response) override {
-    response->set_name("kiln");
-    response->set_version(KILN_VERSION);
-    for (const char* extension :
-         {"model_configuration", "model_repository", "schedule_policy", "statistics"}) {
-      response->add_extensions(extension);
-    }
-    return grpc::Status::OK;
-  }
-
-  grpc::Status ModelReady(ServerContext* context, const ModelRequest* request,
-                          inference::ModelReadyResponse* response) override {
-    return Call(*context, "ModelReady", &Api::ModelReady, *request, *response);
-  }
-  grpc::Status ModelMetadata(ServerContext* context, const ModelRequest* request,
-                             inference::ModelMetadataResponse* response) override {
-    return Call(*context, "ModelMetadata", &Api::ModelMetadata, *request, *response);
-  }
-  grpc::Status ModelConfig(ServerContext* context, const ModelRequest* request,
-                           inference::ModelConfigResponse* response) override {
-    return Call(*context, "ModelConfig", &Api::ModelConfig, *request, *response);
-  }
-  grpc::Status ModelStatistics(ServerContext* context, const ModelRequest* request,
-                               inference::ModelStatisticsResponse* response) override {
-    return Call(*context, "ModelStatistics", &Api::ModelStatistics, *request, *response);
-  }
-
-  grpc::Status ModelInfer(ServerContext* context, const ModelInferRequest* request,
-                          inference::ModelInferResponse* response) override {
-    // gRPC made the request for this call alone, so its tensors can be taken without a copy.
-    auto& owned = const_cast<ModelInferRequest&>(*request);
-    return reception_.Handle(*context, "ModelInfer",
-                             [&](Caller& caller) { return Infer(caller, owned, *response); });
-  }
-  grpc::Status ModelStreamInfer(ServerContext* context, InferStream* stream) override {
-    return reception_.Handle(*context, "ModelStreamInfer", [&](Caller& caller) {
-      return WantsErrorsToEndStream(*context) ? StreamUntilError(*context, caller, *stream)
-                                              : StreamOverlapping(*context, caller, *stream);
-    });
-  }
-
-  grpc::Status RepositoryIndex(ServerContext* context,
-                               const inference::RepositoryIndexRequest* request,
-                               inference::RepositoryIndexResponse* response) override {
-    return Call(*context, "RepositoryIndex", &Api::Index, *request, *response);
-  }
-  grpc::Status RepositoryModelLoad(ServerContext* context,
-                                   const inference::RepositoryModelRequest* request,
-                                   inference::RepositoryModelResponse* response) override {
-    return Call(*context, "RepositoryModelLoad", &Api::Load, *request, *response);
-  }
-  grpc::Status RepositoryModelUnload(ServerContext* context,
-                                     const inference::RepositoryModelRequest* request,
-                                     inference::RepositoryModelResponse* response) override {
-    return Call(*context, "RepositoryModelUnload", &Api::Unload, *request, *response);
+  Service(Api& api, const Reception& reception)
+      : MethodTable(inference::GRPCInferenceService::service_full_name()),
+        api_(api),
+        reception_(reception) {
+    Open("ServerLive", ServerLive);
+    Open("ServerReady", ServerReady);
+    Open("ServerMetadata", ServerMetadata);
+    ForTenant("ModelReady", &Api::ModelReady);
+    ForTenant("ModelMetadata", &Api::ModelMetadata);
+    ForTenant("ModelConfig", &Api::ModelConfig);
+    ForTenant("ModelStatistics", &Api::ModelStatistics);
+    AddUnary<InferCall, InferReply>("ModelInfer", std::bind_front(&Service::ModelInfer, this));
+    AddTwoWay<InferCall, StreamReply>("ModelStreamInfer",
+                                      std::bind_front(&Service::ModelStreamInfer, this));
+    ForTenant("RepositoryIndex", &Api::Index);
+    ForTenant("RepositoryModelLoad", &Api::Load);
+    ForTenant("RepositoryModelUnload", &Api::Unload);
   }
 
  private:
-  template <typename Method, typename In, typename Out>
-  grpc::Status Call(ServerContext& context, const char* name, Method method, const In& in,
-                    Out& out) {
-    return reception_.Handle(context, name, [&](const Caller& caller) {
-      return (api_.*method)(caller.tenant, in, out);
+  template <typename In, typename Out>
+  void Open(const char* name, grpc::Status (*body)(ServerContext&, const In&, Out&)) {
+    AddUnary<In, Out>(name, body);
+  }
+
+  template <typename In, typename Out>
+  void ForTenant(const char* name, absl::Status (Api::*method)(const Tenant&, const In&, Out&)) {
+    AddUnary<In, Out>(name, [=, this](ServerContext& context, const In& in, Out& out) {
+      return reception_.Handle(context, name, [&](const Caller& caller) {
+        return (api_.*method)(caller.tenant, in, out);
+      });
+    });
+  }
+
+  grpc::Status ModelInfer(ServerContext& context, InferCall& call, InferReply& reply) {
+    return reception_.Handle(context, "ModelInfer",
+                             [&](Caller& caller) { return Infer(caller, call, reply); });
+  }
+
+  grpc::Status ModelStreamInfer(ServerContext& context, InferStream& stream) {
+    return reception_.Handle(context, "ModelStreamInfer", [&](Caller& caller) {
+      return WantsErrorsToEndStream(context) ? StreamUntilError(context, caller, stream)
+                                             : StreamOverlapping(context, caller, stream);
     });
   }
 
   // Gives the caller a request id if it fails.
-  absl::Status Infer(Caller& caller, ModelInferRequest& request,
-                     inference::ModelInferResponse& response) {
+  absl::Status Infer(Caller& caller, InferCall& call, InferReply& reply) {
     absl::Status status =
-        CatchingAll([&] { return api_.Infer(caller.tenant, caller.ticket, request, response); });
+        CatchingAll([&] { return api_.Infer(caller.tenant, caller.ticket, call, reply); });
     if (status.ok()) return status;
-    response.clear_outputs();
-    response.clear_raw_output_contents();
-    const std::string& id = request.id();
+    reply.message.clear_outputs();
+    reply.cargo = {};
+    const std::string& id = call.message.id();
     caller.request_id = id.empty() || id.size() > kLongestLoggedId ? NewRequestId() : id;
+    return status;
+  }
+
+  absl::Status InferOnStream(Caller& caller, InferCall& call, StreamReply& reply) {
+    InferReply inner;
+    absl::Status status = Infer(caller, call, inner);
+    *reply.message.mutable_infer_response() = std::move(inner.message);
+    reply.cargo = std::move(inner.cargo);
     return status;
   }
 
   // One request at a time, since a call cannot end while a thread waits to read from it.
   absl::Status StreamUntilError(const ServerContext& context, Caller& caller, InferStream& stream) {
-    for (ModelInferRequest request; stream.Read(&request);) {
+    for (InferCall request; stream.Read(&request);) {
       KILN_RETURN_IF_ERROR(reception_.CheckStillAllowed(context, caller.tenant));
-      ModelStreamInferResponse reply;
-      KILN_RETURN_IF_ERROR(Infer(caller, request, *reply.mutable_infer_response()));
+      StreamReply reply;
+      KILN_RETURN_IF_ERROR(InferOnStream(caller, request, reply));
       if (!stream.Write(reply)) break;
     }
     return absl::OkStatus();
@@ -160,7 +179,7 @@ class Service final : public inference::GRPCInferenceService::Service {
                                  InferStream& stream) {
     struct Numbered {
       int64_t number = 0;
-      ModelInferRequest request;
+      InferCall request;
     };
     int64_t received = 0;
     absl::Status allowed;
@@ -173,13 +192,13 @@ class Service final : public inference::GRPCInferenceService::Service {
     OrderedWriter writer(stream);
     Pipeline<Numbered>(receive, [&](Numbered& next) {
       Caller each{caller.tenant, ticket};
-      ModelStreamInferResponse reply;
-      absl::Status status = Infer(each, next.request, *reply.mutable_infer_response());
+      StreamReply reply;
+      absl::Status status = InferOnStream(each, next.request, reply);
       if (!status.ok()) {
         status = reception_.Report("ModelStreamInfer", each.request_id, status);
         // Triton's clients show only this text, so it has the code and the request's id.
-        reply.set_error_message(absl::StrCat(absl::StatusCodeToString(status.code()), ": ",
-                                             wire::ToRpc(status).error_message()));
+        reply.message.set_error_message(absl::StrCat(absl::StatusCodeToString(status.code()), ": ",
+                                                     wire::ToRpc(status).error_message()));
       }
       writer.Write(next.number, reply);
     }).Run();

@@ -22,8 +22,11 @@ using Receiver = std::function<bool(Message&)>;
 // False if the client has gone.
 template <typename Message>
 using Sender = std::function<bool(const Message&)>;
-// Supplies the bytes of a request's chunked inputs.
+// Supplies the bytes of a request's chunked inputs. Empty for a unary call.
 using ChunkSource = std::function<absl::Status(wire::TensorDecoder&)>;
+
+using RunCall = wire::Parcel<v1::RunRequest>;
+using RunReply = wire::Parcel<v1::RunResponse>;
 
 class Transfers;
 
@@ -53,27 +56,25 @@ class Api {
   absl::Status Describe(Caller& caller, const v1::DescribeGraphRequest& request,
                         v1::DescribeGraphResponse& response);
 
-  // Takes the tensors' bytes out of `message`.
-  absl::Status Run(Caller& caller, v1::RunRequest& message, v1::RunResponse& response);
-  absl::Status RunChunked(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                          const Sender<v1::RunResponse>& send);
-  absl::Status RunParallel(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                           const Sender<v1::RunResponse>& send);
+  absl::Status Run(Caller& caller, RunCall& call, RunReply& reply);
+  absl::Status RunChunked(Caller& caller, const Receiver<RunCall>& receive,
+                          const Sender<RunReply>& send);
+  absl::Status RunParallel(Caller& caller, const Receiver<RunCall>& receive,
+                           const Sender<RunReply>& send);
   // May call `receive` and `send` at once, each from one thread at a time.
-  absl::Status RunStream(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                         const Sender<v1::RunResponse>& send);
-  absl::Status Compile(Caller& caller, const Receiver<v1::CompileRequest>& receive,
+  absl::Status RunStream(Caller& caller, const Receiver<RunCall>& receive,
+                         const Sender<RunReply>& send);
+  absl::Status Compile(Caller& caller, const Receiver<wire::Parcel<v1::CompileRequest>>& receive,
                        v1::CompileResponse& response);
-  absl::Status Explain(Caller& caller, const Receiver<v1::ExplainRequest>& receive,
+  absl::Status Explain(Caller& caller, const Receiver<wire::Parcel<v1::ExplainRequest>>& receive,
                        v1::ExplainResponse& response);
-  absl::Status Bench(Caller& caller, const Receiver<v1::BenchRequest>& receive,
+  absl::Status Bench(Caller& caller, const Receiver<wire::Parcel<v1::BenchRequest>>& receive,
                      v1::BenchResponse& response);
 
-  absl::Status SubmitJob(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                         v1::Job& response);
+  absl::Status SubmitJob(Caller& caller, const Receiver<RunCall>& receive, v1::Job& response);
   absl::Status WaitJob(Caller& caller, const v1::WaitJobRequest& request, v1::Job& response);
   absl::Status FetchJob(Caller& caller, const v1::FetchJobRequest& request,
-                        const Sender<v1::RunResponse>& send);
+                        const Sender<RunReply>& send);
   absl::Status CancelJob(Caller& caller, const v1::CancelJobRequest& request, v1::Job& response);
 
   absl::Status GetStatus(Caller& caller, const v1::GetStatusRequest& request,
@@ -85,6 +86,7 @@ class Api {
   // Logs and counts a call's failure, and adds the request's id, if any, to its message.
   absl::Status Report(const char* call, const std::string& request_id, const absl::Status& status);
 
+  Device& device() { return device_; }
   Catalog& catalog() { return catalog_; }
   Scheduler& scheduler() { return scheduler_; }
   Transfers& transfers() { return *transfers_; }
@@ -93,22 +95,21 @@ class Api {
   enum class IfNoInputs : uint8_t { kRefuse, kMakeUp, kLeaveEmpty };
   static constexpr int64_t kNeverInline = -1;
 
-  // These two are in receive.h. `chunks` is empty for a unary call. Chunked inputs take a place in
-  // `room`, by default the scheduler's.
+  // These two are in receive.h. The first takes the cargo out of `first`. Chunked inputs take a
+  // place in `room`, unless the ticket was accepted earlier.
   template <typename Message>
-  absl::StatusOr<Request> ReceiveRequest(Caller& caller, Message& first, const ChunkSource& chunks,
-                                         IfNoInputs if_none, v1::Timings& timings,
-                                         Room* room = nullptr);
+  absl::StatusOr<Request> ReceiveRequest(Caller& caller, wire::Parcel<Message>& first,
+                                         const ChunkSource& chunks, IfNoInputs if_none, Room& room,
+                                         v1::Timings& timings);
   template <typename Response>
   void Summarize(const RunResult& result, const Stopwatch& stopwatch, Response& response) const;
 
   // Outputs above `max_inline_bytes` in all are marked as chunked, and their bytes are returned.
-  absl::StatusOr<std::vector<SharedBytes>> RunToBytes(Caller& caller, v1::RunRequest& first,
+  absl::StatusOr<std::vector<SharedBytes>> RunToBytes(Caller& caller, RunCall& first,
                                                       const ChunkSource& chunks,
-                                                      int64_t max_inline_bytes,
-                                                      v1::RunResponse& response);
-  static absl::Status SendChunked(v1::RunResponse response, std::vector<SharedBytes> bytes,
-                                  const Sender<v1::RunResponse>& send);
+                                                      int64_t max_inline_bytes, RunReply& reply);
+  static absl::Status SendChunked(v1::RunResponse first, std::vector<SharedBytes> bytes,
+                                  const Sender<RunReply>& send);
   absl::StatusOr<JobPayload> RunJob(const Tenant& tenant, const JobPayload& request,
                                     const Ticket& ticket);
 

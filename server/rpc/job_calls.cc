@@ -37,18 +37,17 @@ absl::Status Parse(const JobPayload& payload, google::protobuf::MessageLite& mes
 
 }  // namespace
 
-absl::Status Api::SubmitJob(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                            v1::Job& response) {
-  KILN_ASSIGN_OR_RETURN(v1::RunRequest first, ReceiveFirst(receive));
+absl::Status Api::SubmitJob(Caller& caller, const Receiver<RunCall>& receive, v1::Job& response) {
+  KILN_ASSIGN_OR_RETURN(RunCall first, ReceiveFirst(receive));
   v1::Timings timings;
-  KILN_ASSIGN_OR_RETURN(const Request request,
-                        ReceiveRequest(caller, first, ChunksFrom(receive), IfNoInputs::kRefuse,
-                                       timings, &job_inbox_));
+  KILN_ASSIGN_OR_RETURN(
+      const Request request,
+      ReceiveRequest(caller, first, ChunksFrom(receive), IfNoInputs::kRefuse, job_inbox_, timings));
   v1::RunRequest stored;
   stored.set_graph(request.graph->digest.ToString());
   *stored.mutable_options() = EncodeOptions(request);
   stored.set_tune(request.tune);
-  stored.set_priority(first.priority());
+  stored.set_priority(first.message.priority());
   stored.set_request_id(caller.request_id);
   JobPayload payload{.graph = request.graph->digest};
   for (const HostTensor& input : request.inputs) {
@@ -69,13 +68,14 @@ absl::StatusOr<JobPayload> Api::RunJob(const Tenant& tenant, const JobPayload& r
   Caller caller{tenant, ticket};
   JobPayload reply;
   const absl::Status status = CatchingAll([&]() -> absl::Status {
-    v1::RunRequest first;
-    KILN_RETURN_IF_ERROR(Parse(request, first));
+    RunCall first;
+    KILN_RETURN_IF_ERROR(Parse(request, first.message));
     const ChunkSource chunks = [&](wire::TensorDecoder& decoder) {
       return decoder.AddChunk(AsText(request.bytes.front().bytes));
     };
-    v1::RunResponse response;
-    KILN_ASSIGN_OR_RETURN(reply.bytes, RunToBytes(caller, first, chunks, kNeverInline, response));
+    RunReply result;
+    KILN_ASSIGN_OR_RETURN(reply.bytes, RunToBytes(caller, first, chunks, kNeverInline, result));
+    v1::RunResponse& response = result.message;
     jobs::Extras extras;
     KILN_RETURN_IF_ERROR(Parse(request, extras));
     for (int i = 0; i < std::min(extras.output_names_size(), response.outputs_size()); ++i) {
@@ -97,7 +97,7 @@ absl::Status Api::WaitJob(Caller& caller, const v1::WaitJobRequest& request, v1:
 }
 
 absl::Status Api::FetchJob(Caller& caller, const v1::FetchJobRequest& request,
-                           const Sender<v1::RunResponse>& send) {
+                           const Sender<RunReply>& send) {
   KILN_ASSIGN_OR_RETURN(JobPayload reply, jobs_.Fetch(caller.tenant, request.job()));
   v1::RunResponse response;
   KILN_RETURN_IF_ERROR(Parse(reply, response));

@@ -1,122 +1,125 @@
 #include "server/rpc/kiln_service.h"
 
+#include "core/transfer/packing.h"
 #include "kiln/v1/service.grpc.pb.h"
 #include "server/rpc/api.h"
+#include "server/rpc/method_table.h"
 #include "server/rpc/reception.h"
 #include "server/rpc/stall_watch.h"
 
 namespace kiln {
+
+// The requests of Run, Compile, Explain and Bench.
+template <typename Message>
+requires requires { Message::kInputsFieldNumber + Message::kChunkFieldNumber; }
+struct wire::CargoOf<Message> {
+  static constexpr CargoFields kFields = {.raw = v1::Tensor::kRawFieldNumber,
+                                          .tensor = Message::kInputsFieldNumber,
+                                          .chunk = Message::kChunkFieldNumber};
+};
+
+template <>
+struct wire::CargoOf<v1::RunResponse> {
+  static constexpr CargoFields kFields = {.raw = v1::Tensor::kRawFieldNumber,
+                                          .tensor = v1::RunResponse::kOutputsFieldNumber,
+                                          .chunk = v1::RunResponse::kChunkFieldNumber};
+};
+
 namespace {
 
-using grpc::ServerContext;
-using grpc::ServerReader;
-using RunStreams = grpc::ServerReaderWriter<v1::RunResponse, v1::RunRequest>;
+using RunStreams = grpc::ServerReaderWriter<RunReply, RunCall>;
 
 // RunParallel's own stream is silent while its tensors travel on others.
 constexpr std::chrono::minutes kTimeToTransfer(10);
 
 template <typename Message>
-Sender<Message> SenderOf(grpc::internal::WriterInterface<Message>* stream) {
-  return [stream](const Message& message) { return stream->Write(message); };
+Sender<Message> SenderOf(grpc::internal::WriterInterface<Message>& stream) {
+  return [&stream](const Message& message) { return stream.Write(message); };
 }
 
-// The synchronous API, whose round trip is the shortest for one caller.
-class Service final : public v1::Kiln::Service {
+class Service final : public MethodTable {
  public:
   Service(Api& api, const Reception& reception, StallWatch& stalls)
-      : api_(api), reception_(reception), stalls_(stalls) {}
-
-  grpc::Status UploadGraph(ServerContext* context, ServerReader<v1::UploadGraphRequest>* stream,
-                           v1::UploadGraphResponse* response) override {
-    return Call(*context, "UploadGraph", &Api::UploadGraph, ReceiverOf(context, stream), *response);
-  }
-  grpc::Status CreateGraph(ServerContext* context, const v1::CreateGraphRequest* request,
-                           v1::CreateGraphResponse* response) override {
-    return Call(*context, "CreateGraph", &Api::CreateGraph, *request, *response);
-  }
-  grpc::Status UploadBlobs(ServerContext* context, ServerReader<v1::UploadBlobsRequest>* stream,
-                           v1::UploadBlobsResponse* response) override {
-    return Call(*context, "UploadBlobs", &Api::UploadBlobs, ReceiverOf(context, stream), *response);
-  }
-  grpc::Status DescribeGraph(ServerContext* context, const v1::DescribeGraphRequest* request,
-                             v1::DescribeGraphResponse* response) override {
-    return Call(*context, "DescribeGraph", &Api::Describe, *request, *response);
-  }
-  grpc::Status Run(ServerContext* context, const v1::RunRequest* request,
-                   v1::RunResponse* response) override {
-    // gRPC made the request for this call alone, so its tensors can be taken without a copy.
-    return Call(*context, "Run", &Api::Run, const_cast<v1::RunRequest&>(*request), *response);
-  }
-  grpc::Status RunChunked(ServerContext* context, RunStreams* stream) override {
-    return Call(*context, "RunChunked", &Api::RunChunked, ReceiverOf(context, stream),
-                SenderOf(stream));
-  }
-  grpc::Status RunParallel(ServerContext* context, RunStreams* stream) override {
-    return Call(*context, "RunParallel", &Api::RunParallel,
-                ReceiverOf(context, stream, kTimeToTransfer), SenderOf(stream));
-  }
-  // It may be idle for any time, since it holds nothing between requests.
-  grpc::Status RunStream(ServerContext* context, RunStreams* stream) override {
-    return reception_.Handle(*context, "RunStream", [&](Caller& caller) {
-      absl::Status allowed;
-      const auto receive = [&](v1::RunRequest& request) {
-        return stream->Read(&request) &&
-               (allowed = reception_.CheckStillAllowed(*context, caller.tenant)).ok();
-      };
-      const absl::Status ended = api_.RunStream(caller, receive, SenderOf(stream));
-      return ended.ok() ? allowed : ended;
-    });
-  }
-  grpc::Status Compile(ServerContext* context, ServerReader<v1::CompileRequest>* stream,
-                       v1::CompileResponse* response) override {
-    return Call(*context, "Compile", &Api::Compile, ReceiverOf(context, stream), *response);
-  }
-  grpc::Status Explain(ServerContext* context, ServerReader<v1::ExplainRequest>* stream,
-                       v1::ExplainResponse* response) override {
-    return Call(*context, "Explain", &Api::Explain, ReceiverOf(context, stream), *response);
-  }
-  grpc::Status Bench(ServerContext* context, ServerReader<v1::BenchRequest>* stream,
-                     v1::BenchResponse* response) override {
-    return Call(*context, "Bench", &Api::Bench, ReceiverOf(context, stream), *response);
-  }
-  grpc::Status SubmitJob(ServerContext* context, ServerReader<v1::RunRequest>* stream,
-                         v1::Job* response) override {
-    return Call(*context, "SubmitJob", &Api::SubmitJob, ReceiverOf(context, stream), *response);
-  }
-  grpc::Status WaitJob(ServerContext* context, const v1::WaitJobRequest* request,
-                       v1::Job* response) override {
-    return Call(*context, "WaitJob", &Api::WaitJob, *request, *response);
-  }
-  grpc::Status FetchJob(ServerContext* context, const v1::FetchJobRequest* request,
-                        grpc::ServerWriter<v1::RunResponse>* stream) override {
-    return Call(*context, "FetchJob", &Api::FetchJob, *request, SenderOf(stream));
-  }
-  grpc::Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request,
-                         v1::Job* response) override {
-    return Call(*context, "CancelJob", &Api::CancelJob, *request, *response);
-  }
-  grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* request,
-                         v1::GetStatusResponse* response) override {
-    return Call(*context, "GetStatus", &Api::GetStatus, *request, *response);
-  }
-  grpc::Status LiftQuarantine(ServerContext* context, const v1::LiftQuarantineRequest* request,
-                              v1::LiftQuarantineResponse* response) override {
-    return Call(*context, "LiftQuarantine", &Api::LiftQuarantine, *request, *response);
+      : MethodTable(v1::Kiln::service_full_name()),
+        api_(api),
+        reception_(reception),
+        stalls_(stalls) {
+    ClientStreaming("UploadGraph", &Api::UploadGraph);
+    Unary("CreateGraph", &Api::CreateGraph);
+    ClientStreaming("UploadBlobs", &Api::UploadBlobs);
+    Unary("DescribeGraph", &Api::Describe);
+    Unary("Run", &Api::Run);
+    TwoWay("RunChunked", &Api::RunChunked);
+    TwoWay("RunParallel", &Api::RunParallel, kTimeToTransfer);
+    AddTwoWay<RunCall, RunReply>("RunStream", std::bind_front(&Service::RunStream, this));
+    ClientStreaming("Compile", &Api::Compile);
+    ClientStreaming("Explain", &Api::Explain);
+    ClientStreaming("Bench", &Api::Bench);
+    ClientStreaming("SubmitJob", &Api::SubmitJob);
+    Unary("WaitJob", &Api::WaitJob);
+    ServerStreaming("FetchJob", &Api::FetchJob);
+    Unary("CancelJob", &Api::CancelJob);
+    Unary("GetStatus", &Api::GetStatus);
+    Unary("LiftQuarantine", &Api::LiftQuarantine);
   }
 
  private:
+  template <typename In, typename Out>
+  using Method = absl::Status (Api::*)(Caller&, In&, Out&);
+
+  template <typename In, typename Out>
+  void Unary(const char* name, Method<In, Out> method) {
+    AddUnary<std::remove_const_t<In>, Out>(name, [=, this](Context& context, In& in, Out& out) {
+      return Call(context, name, method, in, out);
+    });
+  }
+
+  template <typename In, typename Out>
+  void ClientStreaming(const char* name, Method<const Receiver<In>, Out> method) {
+    AddClientStreaming<In, Out>(name, [=, this](Context& context, auto& stream, Out& out) {
+      return Call(context, name, method, ReceiverOf<In>(context, stream), out);
+    });
+  }
+
+  template <typename In, typename Out>
+  void ServerStreaming(const char* name, Method<const In, const Sender<Out>> method) {
+    AddServerStreaming<In, Out>(name, [=, this](Context& context, const In& in, auto& stream) {
+      return Call(context, name, method, in, SenderOf<Out>(stream));
+    });
+  }
+
+  void TwoWay(const char* name, Method<const Receiver<RunCall>, const Sender<RunReply>> method,
+              std::chrono::seconds more_time = {}) {
+    AddTwoWay<RunCall, RunReply>(name, [=, this](Context& context, RunStreams& stream) {
+      return Call(context, name, method, ReceiverOf<RunCall>(context, stream, more_time),
+                  SenderOf<RunReply>(stream));
+    });
+  }
+
+  // It may be idle for any time, since it holds nothing between requests.
+  grpc::Status RunStream(Context& context, RunStreams& stream) const {
+    return reception_.Handle(context, "RunStream", [&](Caller& caller) {
+      absl::Status allowed;
+      const auto receive = [&](RunCall& request) {
+        return stream.Read(&request) &&
+               (allowed = reception_.CheckStillAllowed(context, caller.tenant)).ok();
+      };
+      const absl::Status ended = api_.RunStream(caller, receive, SenderOf<RunReply>(stream));
+      return ended.ok() ? allowed : ended;
+    });
+  }
+
   template <typename Message>
-  Receiver<Message> ReceiverOf(ServerContext* context,
-                               grpc::internal::ReaderInterface<Message>* stream,
+  Receiver<Message> ReceiverOf(Context& context, grpc::internal::ReaderInterface<Message>& stream,
                                std::chrono::seconds more_time = {}) {
-    return [this, context, stream, more_time](Message& message) {
-      const StallWatch::Wait wait(stalls_, *context, more_time);
-      return stream->Read(&message);
+    return [this, &context, &stream, more_time](Message& message) {
+      const StallWatch::Wait wait(stalls_, context, more_time);
+      return stream.Read(&message);
     };
   }
 
-  template <typename Method, typename In, typename Out>
-  grpc::Status Call(ServerContext& context, const char* name, Method method, In&& in, Out&& out) {
+  template <typename AnyMethod, typename In, typename Out>
+  grpc::Status Call(Context& context, const char* name, AnyMethod method, In&& in, Out&& out) {
     return reception_.Handle(context, name,
                              [&](Caller& caller) { return (api_.*method)(caller, in, out); });
   }

@@ -99,6 +99,14 @@ absl::Status DecodeCaller(const v1::RunRequest& message, Caller& caller) {
   return absl::OkStatus();
 }
 
+absl::Status AddInputs(google::protobuf::RepeatedPtrField<v1::Tensor>& inputs, wire::Cargo cargo,
+                       wire::TensorDecoder& decoder) {
+  cargo.raw.resize(inputs.size());
+  for (int i = 0; i < inputs.size(); ++i)
+    KILN_RETURN_IF_ERROR(decoder.Add(inputs[i], cargo.raw[i]));
+  return decoder.AddChunk(cargo.chunk);
+}
+
 v1::Error EncodeError(const absl::Status& status) {
   v1::Error error;
   error.set_code(static_cast<int>(status.code()));
@@ -144,12 +152,20 @@ void EncodeTimings(const RunResult& result, v1::Timings& timings) {
 }
 
 void EncodeOutputs(const Signature& signature, std::span<const HostTensor> outputs,
-                   wire::Encoding encoding, v1::RunResponse& response) {
+                   wire::Encoding encoding, wire::Parcel<v1::RunResponse>& reply) {
   size_t next = 0;
   for (const TensorSpec& spec : signature.outputs) {
-    v1::Tensor& message = *response.add_outputs();
+    v1::Tensor& message = *reply.message.add_outputs();
+    wire::Scattered& raw = reply.cargo.raw.emplace_back();
     message.set_name(spec.name);
-    if (!spec.is_none) wire::Encode(outputs[next++], encoding, message);
+    if (spec.is_none) continue;
+    const HostTensor& output = outputs[next++];
+    if (encoding != wire::Encoding::kRaw) {
+      wire::Encode(output, encoding, message);
+      continue;
+    }
+    wire::EncodeType(output.type(), message);
+    if (!output.bytes().empty()) raw = {output.storage()};
   }
 }
 

@@ -56,7 +56,7 @@ struct ModelServices::State {
   State(Api& api, const GraphStore& store, const StateDir& state, std::filesystem::path models)
       : names(NameStore(state), api.catalog(), api.scheduler()),
         repository(std::move(models), store, api.catalog(), names),
-        inference(api.catalog(), api.scheduler(), names, repository) {}
+        inference(api.device(), api.catalog(), api.scheduler(), names, repository) {}
 
   NameRegistry names;
   Repository repository;

@@ -23,14 +23,14 @@ absl::StatusOr<Message> ReceiveFirst(const Receiver<Message>& receive) {
 
 // Fills chunked inputs from the rest of a stream.
 template <typename Message>
-ChunkSource ChunksFrom(const Receiver<Message>& receive) {
+ChunkSource ChunksFrom(const Receiver<wire::Parcel<Message>>& receive) {
   return [&receive](wire::TensorDecoder& decoder) -> absl::Status {
-    for (Message next; receive(next);) {
-      if (!next.graph().empty() || !next.inputs().empty()) {
+    for (wire::Parcel<Message> next; receive(next);) {
+      if (!next.message.graph().empty() || !next.message.inputs().empty()) {
         return absl::InvalidArgumentError(
             "a stream carries one request: after the first message, set only `chunk`");
       }
-      KILN_RETURN_IF_ERROR(decoder.AddChunk(next.chunk()));
+      KILN_RETURN_IF_ERROR(decoder.AddChunk(next.cargo.chunk));
     }
     return absl::OkStatus();
   };
@@ -46,11 +46,11 @@ void Api::Summarize(const RunResult& result, const Stopwatch& stopwatch, Respons
 }
 
 template <typename Message>
-absl::StatusOr<Request> Api::ReceiveRequest(Caller& caller, Message& first,
+absl::StatusOr<Request> Api::ReceiveRequest(Caller& caller, wire::Parcel<Message>& parcel,
                                             const ChunkSource& chunks, IfNoInputs if_none,
-                                            v1::Timings& timings, Room* room) {
+                                            Room& room, v1::Timings& timings) {
   Stopwatch stopwatch;
-  if (room == nullptr && !caller.ticket.already_accepted) room = &scheduler_.room();
+  Message& first = parcel.message;
   if constexpr (std::is_same_v<Message, v1::RunRequest>) {
     KILN_RETURN_IF_ERROR(DecodeCaller(first, caller));
     KILN_RETURN_IF_ERROR(StoreInlineGraph(store_, catalog_, caller.tenant, first));
@@ -67,12 +67,11 @@ absl::StatusOr<Request> Api::ReceiveRequest(Caller& caller, Message& first,
 
   wire::TensorDecoder decoder("input", HostMemoryBytes(),
                               std::bind_front(&Device::NewHostTensor, &device_));
-  for (v1::Tensor& input : *first.mutable_inputs()) KILN_RETURN_IF_ERROR(decoder.Add(input));
-  KILN_RETURN_IF_ERROR(decoder.AddChunk(first.chunk()));
+  KILN_RETURN_IF_ERROR(AddInputs(*first.mutable_inputs(), std::move(parcel.cargo), decoder));
   if (chunks) {
-    if (room != nullptr && decoder.unfilled_bytes() > 0) {
-      KILN_ASSIGN_OR_RETURN(caller.place, room->Take(caller.tenant.name, caller.tenant.max_requests,
-                                                     decoder.unfilled_bytes()));
+    if (!caller.ticket.already_accepted && decoder.unfilled_bytes() > 0) {
+      KILN_ASSIGN_OR_RETURN(caller.place, room.Take(caller.tenant.name, caller.tenant.max_requests,
+                                                    decoder.unfilled_bytes()));
       caller.ticket.has_place = true;
     }
     KILN_RETURN_IF_ERROR(chunks(decoder));

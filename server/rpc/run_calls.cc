@@ -39,30 +39,40 @@ int64_t LeastEncodedBytes(std::span<const HostTensor> tensors, bool typed) {
   return bytes;
 }
 
+int64_t MostEncodedBytes(const RunReply& reply) {
+  constexpr int64_t kMostFramingBytes = 10;  // Its own tag and length, and its tensor's longer one.
+  auto bytes = static_cast<int64_t>(reply.message.ByteSizeLong());
+  for (const wire::Scattered& raw : reply.cargo.raw) bytes += kMostFramingBytes + wire::SizeOf(raw);
+  return bytes;
+}
+
 }  // namespace
 
-absl::Status Api::Run(Caller& caller, v1::RunRequest& message, v1::RunResponse& response) {
+absl::Status Api::Run(Caller& caller, RunCall& call, RunReply& reply) {
   const Stopwatch stopwatch;
-  KILN_ASSIGN_OR_RETURN(
-      const Request request,
-      ReceiveRequest(caller, message, {}, IfNoInputs::kRefuse, *response.mutable_timings()));
+  const v1::RunRequest& message = call.message;
+  v1::RunResponse& response = reply.message;
+  KILN_ASSIGN_OR_RETURN(const Request request,
+                        ReceiveRequest(caller, call, {}, IfNoInputs::kRefuse, scheduler_.room(),
+                                       *response.mutable_timings()));
   KILN_ASSIGN_OR_RETURN(const RunResult result, scheduler_.Run(request, caller.ticket));
   const bool typed = message.typed_outputs();
   KILN_RETURN_IF_ERROR(CheckReplySize(LeastEncodedBytes(result.outputs, typed), message));
   EncodeOutputs(request.graph->program->signature(), result.outputs,
-                typed ? wire::Encoding::kTyped : wire::Encoding::kRaw, response);
+                typed ? wire::Encoding::kTyped : wire::Encoding::kRaw, reply);
   response.set_request_id(caller.request_id);
   Summarize(result, stopwatch, response);
-  return CheckReplySize(static_cast<int64_t>(response.ByteSizeLong()), message);
+  return CheckReplySize(MostEncodedBytes(reply), message);
 }
 
-absl::Status Api::Compile(Caller& caller, const Receiver<v1::CompileRequest>& receive,
+absl::Status Api::Compile(Caller& caller, const Receiver<wire::Parcel<v1::CompileRequest>>& receive,
                           v1::CompileResponse& response) {
   const Stopwatch stopwatch;
-  KILN_ASSIGN_OR_RETURN(v1::CompileRequest first, ReceiveFirst(receive));
+  KILN_ASSIGN_OR_RETURN(auto parcel, ReceiveFirst(receive));
+  const v1::CompileRequest& first = parcel.message;
   KILN_ASSIGN_OR_RETURN(const Request request,
-                        ReceiveRequest(caller, first, ChunksFrom(receive), IfNoInputs::kMakeUp,
-                                       *response.mutable_timings()));
+                        ReceiveRequest(caller, parcel, ChunksFrom(receive), IfNoInputs::kMakeUp,
+                                       scheduler_.room(), *response.mutable_timings()));
   KILN_ASSIGN_OR_RETURN(const RunResult result,
                         NotingMadeUpInputs(first, scheduler_.Run(request, caller.ticket)));
   response.set_digest(request.graph->digest.ToString());
@@ -70,9 +80,10 @@ absl::Status Api::Compile(Caller& caller, const Receiver<v1::CompileRequest>& re
   return absl::OkStatus();
 }
 
-absl::Status Api::Explain(Caller& caller, const Receiver<v1::ExplainRequest>& receive,
+absl::Status Api::Explain(Caller& caller, const Receiver<wire::Parcel<v1::ExplainRequest>>& receive,
                           v1::ExplainResponse& response) {
-  KILN_ASSIGN_OR_RETURN(v1::ExplainRequest first, ReceiveFirst(receive));
+  KILN_ASSIGN_OR_RETURN(auto parcel, ReceiveFirst(receive));
+  const v1::ExplainRequest& first = parcel.message;
   std::optional<Target> target;
   if (!first.target().empty()) {
     KILN_ASSIGN_OR_RETURN(target, ParseTarget(first.target()));
@@ -81,10 +92,10 @@ absl::Status Api::Explain(Caller& caller, const Receiver<v1::ExplainRequest>& re
     }
   }
   v1::Timings timings;
-  KILN_ASSIGN_OR_RETURN(
-      const Request request,
-      ReceiveRequest(caller, first, ChunksFrom(receive),
-                     target ? IfNoInputs::kLeaveEmpty : IfNoInputs::kMakeUp, timings));
+  KILN_ASSIGN_OR_RETURN(const Request request,
+                        ReceiveRequest(caller, parcel, ChunksFrom(receive),
+                                       target ? IfNoInputs::kLeaveEmpty : IfNoInputs::kMakeUp,
+                                       scheduler_.room(), timings));
   absl::StatusOr<std::vector<PlanReport>> explained;
   KILN_RETURN_IF_ERROR(scheduler_.Examine(*request.graph, caller.ticket, [&](const auto& wanted) {
     explained = target ? engine_.ExplainFor(*target, request, wanted)
@@ -98,16 +109,17 @@ absl::Status Api::Explain(Caller& caller, const Receiver<v1::ExplainRequest>& re
   return absl::OkStatus();
 }
 
-absl::Status Api::Bench(Caller& caller, const Receiver<v1::BenchRequest>& receive,
+absl::Status Api::Bench(Caller& caller, const Receiver<wire::Parcel<v1::BenchRequest>>& receive,
                         v1::BenchResponse& response) {
   const Stopwatch stopwatch;
-  KILN_ASSIGN_OR_RETURN(v1::BenchRequest first, ReceiveFirst(receive));
+  KILN_ASSIGN_OR_RETURN(auto parcel, ReceiveFirst(receive));
+  const v1::BenchRequest& first = parcel.message;
   if (first.runs() < 0 || first.runs() > kMaxRuns) {
     return absl::InvalidArgumentError(absl::StrCat("runs must be from 0 to ", kMaxRuns));
   }
   KILN_ASSIGN_OR_RETURN(const Request request,
-                        ReceiveRequest(caller, first, ChunksFrom(receive), IfNoInputs::kMakeUp,
-                                       *response.mutable_timings()));
+                        ReceiveRequest(caller, parcel, ChunksFrom(receive), IfNoInputs::kMakeUp,
+                                       scheduler_.room(), *response.mutable_timings()));
   {
     KILN_ASSIGN_OR_RETURN(const RunResult result,
                           NotingMadeUpInputs(first, scheduler_.Run(request, caller.ticket)));

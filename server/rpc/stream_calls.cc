@@ -24,15 +24,16 @@ absl::Status RefuseTypedOutputs(const v1::RunRequest& request) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<SharedBytes>> Api::RunToBytes(Caller& caller, v1::RunRequest& first,
+absl::StatusOr<std::vector<SharedBytes>> Api::RunToBytes(Caller& caller, RunCall& first,
                                                          const ChunkSource& chunks,
                                                          int64_t max_inline_bytes,
-                                                         v1::RunResponse& response) {
+                                                         RunReply& reply) {
   const Stopwatch stopwatch;
-  KILN_RETURN_IF_ERROR(RefuseTypedOutputs(first));
-  KILN_ASSIGN_OR_RETURN(
-      const Request request,
-      ReceiveRequest(caller, first, chunks, IfNoInputs::kRefuse, *response.mutable_timings()));
+  v1::RunResponse& response = reply.message;
+  KILN_RETURN_IF_ERROR(RefuseTypedOutputs(first.message));
+  KILN_ASSIGN_OR_RETURN(const Request request,
+                        ReceiveRequest(caller, first, chunks, IfNoInputs::kRefuse,
+                                       scheduler_.room(), *response.mutable_timings()));
   KILN_ASSIGN_OR_RETURN(const RunResult result, scheduler_.Run(request, caller.ticket));
   std::vector<SharedBytes> bytes;
   int64_t total = 0;
@@ -42,77 +43,75 @@ absl::StatusOr<std::vector<SharedBytes>> Api::RunToBytes(Caller& caller, v1::Run
   }
   const bool fits = total <= max_inline_bytes;
   EncodeOutputs(request.graph->program->signature(), result.outputs,
-                fits ? wire::Encoding::kRaw : wire::Encoding::kChunked, response);
+                fits ? wire::Encoding::kRaw : wire::Encoding::kChunked, reply);
   if (fits) bytes.clear();
   response.set_request_id(caller.request_id);
   Summarize(result, stopwatch, response);
   return bytes;
 }
 
-absl::Status Api::SendChunked(v1::RunResponse response, std::vector<SharedBytes> bytes,
-                              const Sender<v1::RunResponse>& send) {
-  if (!send(response)) return ClientGone();
-  response.Clear();
+absl::Status Api::SendChunked(v1::RunResponse first, std::vector<SharedBytes> bytes,
+                              const Sender<RunReply>& send) {
+  if (!send({std::move(first)})) return ClientGone();
   const wire::JoinedBytes joined(std::move(bytes));
   for (const SharedBytes& piece : joined.Pieces(0, joined.size())) {
-    response.mutable_chunk()->assign(AsText(piece.bytes));
-    if (!send(response)) return ClientGone();
+    if (!send({.cargo = {.chunk = {piece}}})) return ClientGone();
   }
   return absl::OkStatus();
 }
 
-absl::Status Api::RunChunked(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                             const Sender<v1::RunResponse>& send) {
-  KILN_ASSIGN_OR_RETURN(v1::RunRequest first, ReceiveFirst(receive));
-  v1::RunResponse response;
+absl::Status Api::RunChunked(Caller& caller, const Receiver<RunCall>& receive,
+                             const Sender<RunReply>& send) {
+  KILN_ASSIGN_OR_RETURN(RunCall first, ReceiveFirst(receive));
+  RunReply reply;
   KILN_ASSIGN_OR_RETURN(std::vector<SharedBytes> bytes,
-                        RunToBytes(caller, first, ChunksFrom(receive), kNeverInline, response));
-  return SendChunked(std::move(response), std::move(bytes), send);
+                        RunToBytes(caller, first, ChunksFrom(receive), kNeverInline, reply));
+  return SendChunked(std::move(reply.message), std::move(bytes), send);
 }
 
-absl::Status Api::RunParallel(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                              const Sender<v1::RunResponse>& send) {
-  KILN_ASSIGN_OR_RETURN(v1::RunRequest first, ReceiveFirst(receive));
-  const bool has_chunks = std::ranges::any_of(first.inputs(), &v1::Tensor::chunked);
+absl::Status Api::RunParallel(Caller& caller, const Receiver<RunCall>& receive,
+                              const Sender<RunReply>& send) {
+  KILN_ASSIGN_OR_RETURN(RunCall first, ReceiveFirst(receive));
+  const bool has_chunks = std::ranges::any_of(first.message.inputs(), &v1::Tensor::chunked);
   const ChunkSource await_writes = [&](wire::TensorDecoder& decoder) -> absl::Status {
     if (!has_chunks) return absl::OkStatus();
     const auto inputs =
         transfers_->Open(caller.tenant, Transfer::Direction::kIn, decoder.TakeUnfilled());
-    v1::RunResponse invitation;
-    invitation.set_transfer(inputs->id());
+    RunReply invitation;
+    invitation.message.set_transfer(inputs->id());
     if (!send(invitation)) return ClientGone();
-    v1::RunRequest go_on;
+    RunCall go_on;
     receive(go_on);
     return inputs->CheckComplete();
   };
-  v1::RunResponse response;
+  RunReply reply;
   KILN_ASSIGN_OR_RETURN(std::vector<SharedBytes> bytes,
-                        RunToBytes(caller, first, await_writes, kMaxInlineBytes, response));
-  if (bytes.empty()) return send(response) ? absl::OkStatus() : ClientGone();
+                        RunToBytes(caller, first, await_writes, kMaxInlineBytes, reply));
+  if (bytes.empty()) return send(reply) ? absl::OkStatus() : ClientGone();
 
   const auto outputs = transfers_->Open(caller.tenant, Transfer::Direction::kOut, std::move(bytes));
-  response.set_transfer(outputs->id());
-  if (!send(response)) return ClientGone();
+  reply.message.set_transfer(outputs->id());
+  if (!send(reply)) return ClientGone();
   while (receive(first)) {
   }
   return absl::OkStatus();
 }
 
-absl::Status Api::RunStream(Caller& caller, const Receiver<v1::RunRequest>& receive,
-                            const Sender<v1::RunResponse>& send) {
+absl::Status Api::RunStream(Caller& caller, const Receiver<RunCall>& receive,
+                            const Sender<RunReply>& send) {
   std::mutex sending;
   const Ticket ticket = SharedAmongThreads(caller.ticket);
-  Pipeline<v1::RunRequest>(receive, [&](v1::RunRequest& request) {
+  Pipeline<RunCall>(receive, [&](RunCall& request) {
     Caller each{caller.tenant, ticket};
-    v1::RunResponse response;
-    const absl::Status status = CatchingAll([&] { return Run(each, request, response); });
+    RunReply reply;
+    const absl::Status status = CatchingAll([&] { return Run(each, request, reply); });
     if (!status.ok()) {
-      response.Clear();
-      response.set_request_id(each.request_id);
-      *response.mutable_error() = EncodeError(Report("RunStream", each.request_id, status));
+      reply = {};
+      reply.message.set_request_id(each.request_id);
+      *reply.message.mutable_error() = EncodeError(Report("RunStream", each.request_id, status));
     }
     const std::lock_guard lock(sending);
-    send(response);
+    send(reply);
   }).Run();
   return absl::OkStatus();
 }

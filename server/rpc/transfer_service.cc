@@ -1,19 +1,14 @@
 #include "server/rpc/transfer_service.h"
 
-#include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/support/method_handler.h>
-#include <grpcpp/support/sync_stream.h>
-
 #include "core/status.h"
 #include "kiln/v1/transfer.pb.h"
+#include "server/rpc/method_table.h"
 #include "server/rpc/reception.h"
 
 namespace kiln {
 namespace {
 
 using grpc::ByteBuffer;
-using grpc::internal::RpcMethod;
-using grpc::internal::RpcServiceMethod;
 
 absl::Status Write(Transfers& transfers, const Tenant& tenant,
                    grpc::ServerReader<ByteBuffer>& stream) {
@@ -41,32 +36,22 @@ absl::Status Read(Transfers& transfers, const Tenant& tenant, const v1::ReadRequ
   return absl::OkStatus();
 }
 
-// Put together as generated code would be, since that has no blocking form for raw messages.
-class TransferService final : public grpc::Service {
+class TransferService final : public MethodTable {
  public:
-  TransferService(Transfers& transfers, const Reception& reception) {
-    using Writing =
-        grpc::internal::ClientStreamingHandler<TransferService, ByteBuffer, v1::WriteResponse>;
-    using Reading =
-        grpc::internal::ServerStreamingHandler<TransferService, v1::ReadRequest, ByteBuffer>;
-    const auto write = [&transfers, &reception](TransferService*, grpc::ServerContext* context,
-                                                grpc::ServerReader<ByteBuffer>* stream,
-                                                v1::WriteResponse*) {
-      return reception.Handle(*context, "Write", [&](const Caller& caller) {
-        return Write(transfers, caller.tenant, *stream);
-      });
-    };
-    const auto read = [&transfers, &reception](TransferService*, grpc::ServerContext* context,
-                                               const v1::ReadRequest* request,
-                                               grpc::ServerWriter<ByteBuffer>* stream) {
-      return reception.Handle(*context, "Read", [&](const Caller& caller) {
-        return Read(transfers, caller.tenant, *request, *stream);
-      });
-    };
-    AddMethod(new RpcServiceMethod(wire::kTransferWrite, RpcMethod::CLIENT_STREAMING,
-                                   new Writing(write, this)));
-    AddMethod(new RpcServiceMethod(wire::kTransferRead, RpcMethod::SERVER_STREAMING,
-                                   new Reading(read, this)));
+  TransferService(Transfers& transfers, const Reception& reception)
+      : MethodTable("kiln.v1.Transfer") {
+    AddClientStreaming<ByteBuffer, v1::WriteResponse>(
+        "Write", [&](Context& context, auto& stream, v1::WriteResponse& /*empty*/) {
+          return reception.Handle(context, "Write", [&](const Caller& caller) {
+            return Write(transfers, caller.tenant, stream);
+          });
+        });
+    AddServerStreaming<v1::ReadRequest, ByteBuffer>(
+        "Read", [&](Context& context, const v1::ReadRequest& request, auto& stream) {
+          return reception.Handle(context, "Read", [&](const Caller& caller) {
+            return Read(transfers, caller.tenant, request, stream);
+          });
+        });
   }
 };
 

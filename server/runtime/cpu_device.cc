@@ -101,7 +101,7 @@ class CpuExecutable final : public Executable {
         peak_bytes_(peak_bytes) {}
 
   absl::StatusOr<StageOutputs> Run(const StageInputs& inputs) override {
-    std::vector<HostTensor> all(inputs.tensors.begin(), inputs.tensors.end());
+    std::vector<HostTensor> all = inputs.Joined();
     for (const Carried& value : inputs.carried) {
       all.push_back(*static_cast<const HostTensor*>(value.get()));
     }

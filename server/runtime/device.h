@@ -12,16 +12,9 @@
 #include "core/host_tensor.h"
 #include "lowering/ir/graph.h"
 #include "lowering/plan/options.h"
+#include "server/runtime/stage_inputs.h"
 
 namespace kiln {
-
-// A value that one stage leaves on the device for later ones. Only that device looks inside.
-using Carried = std::shared_ptr<const void>;
-
-struct StageInputs {
-  std::span<const HostTensor> tensors;
-  std::span<const Carried> carried;
-};
 
 struct StageOutputs {
   std::vector<HostTensor> tensors;  // Counted axes are cut to their counts.

@@ -21,7 +21,8 @@ constexpr int kRunsInAVisit = 32;
 Stage FirstStage(const Request& request) {
   Stage stage{.graph = request.graph, .options = request.options};
   stage.input_types.reserve(request.inputs.size());
-  for (const HostTensor& input : request.inputs) stage.input_types.push_back(input.type());
+  const StageInputs inputs{.tensors = request.inputs, .more_rows = request.more_rows};
+  for (size_t i = 0; i < request.inputs.size(); ++i) stage.input_types.push_back(inputs.TypeOf(i));
   return stage;
 }
 
@@ -143,10 +144,11 @@ absl::StatusOr<std::optional<RunResult>> Engine::RunStages(const Request& reques
   const std::vector<HostTensor> tensors = StageTensors(request);
   std::vector<Carried> carried;
   while (true) {
-    std::optional<CompiledStage> found = executables_.Find(stage, {tensors, carried}, request.tune);
+    const StageInputs inputs{tensors, carried, request.more_rows};
+    std::optional<CompiledStage> found = executables_.Find(stage, inputs, request.tune);
     if (!found) {
       if (on_miss == OnMiss::kGiveUp) return std::optional<RunResult>();
-      KILN_ASSIGN_OR_RETURN(found, CompileStage(stage, {tensors, carried}, request.tune, watch));
+      KILN_ASSIGN_OR_RETURN(found, CompileStage(stage, inputs, request.tune, watch));
     }
     const CompiledStage& compiled = *found;
     result.source = std::min(result.source, compiled.source);
@@ -154,14 +156,14 @@ absl::StatusOr<std::optional<RunResult>> Engine::RunStages(const Request& reques
     result.compile_us += stopwatch.Lap();
     if (visit) {
       watch.Allow(kRunsInAVisit * supervision_.max_run_time);
-      const absl::StatusOr<bool> go_on = visit(compiled, {tensors, carried});
+      const absl::StatusOr<bool> go_on = visit(compiled, inputs);
       watch.CheckDevice(go_on.status());
       KILN_RETURN_IF_ERROR(go_on.status());
       if (!*go_on) return result;
       stopwatch.Lap();
     }
 
-    KILN_ASSIGN_OR_RETURN(StageOutputs outputs, RunStage(compiled, {tensors, carried}, watch));
+    KILN_ASSIGN_OR_RETURN(StageOutputs outputs, RunStage(compiled, inputs, watch));
     result.run_us += stopwatch.Lap();
     result.execute_us += outputs.execute_us;
     if (!compiled.asks) {

@@ -19,6 +19,7 @@ struct Request {
   CompileOptions options;
   bool tune = false;
   std::optional<uint64_t> seed;  // As v1::Options::seed.
+  MoreRows more_rows;
 };
 
 struct RunResult {

@@ -178,8 +178,9 @@ void ExecutableCache::TuneIfHot(const std::shared_ptr<Slot>& slot, const Stage& 
   if (++slot->runs != limits_.runs_before_tuning) return;
   const auto added = tuner_.TryAdd(
       [this, slot, stage, tensors = std::vector(inputs.tensors.begin(), inputs.tensors.end()),
-       carried = std::vector(inputs.carried.begin(), inputs.carried.end())] {
-        const absl::Status status = TuneInBackground(*slot, stage, {tensors, carried});
+       carried = std::vector(inputs.carried.begin(), inputs.carried.end()),
+       more_rows = MoreRows(inputs.more_rows.begin(), inputs.more_rows.end())] {
+        const absl::Status status = TuneInBackground(*slot, stage, {tensors, carried, more_rows});
         if (status.ok()) return;
         LogWarning(absl::StrCat("cannot tune ", Describe(stage), ": ", status.message()));
         if (absl::IsInvalidArgument(status)) slot->runs = 0;  // Another request may do better.

@@ -62,16 +62,12 @@ bool ShareOtherInputs(const Request& a, const Request& b) {
 
 Request Merge(std::span<const Request* const> requests) {
   Request merged = *requests.front();
+  merged.more_rows.resize(merged.inputs.size());
   for (size_t position = 0; position < merged.inputs.size(); ++position) {
     if (!InputHasRows(merged, position)) continue;
-    TensorType type = merged.inputs[position].type();
-    type.shape[0] = 0;
-    for (const Request* request : requests) type.shape[0] += request->inputs[position].shape()[0];
-    merged.inputs[position] = HostTensor::Uninitialized(std::move(type));
-    std::byte* end = merged.inputs[position].mutable_bytes().data();
-    for (const Request* request : requests) {
-      const std::span<const std::byte> bytes = request->inputs[position].bytes();
-      end = std::copy_n(bytes.data(), bytes.size(), end);
+    merged.more_rows[position].reserve(requests.size() - 1);
+    for (const Request* request : requests.subspan(1)) {
+      merged.more_rows[position].push_back(request->inputs[position]);
     }
   }
   return merged;

@@ -18,10 +18,6 @@ constexpr char kFolder[] = "quarantine";
 constexpr char kPayload[] = "kiln/quarantined";
 constexpr size_t kLongestReason = 200;
 
-std::vector<std::string> List(const fs::path& folder) {
-  return ListFolder(folder).value_or(std::vector<std::string>());
-}
-
 std::string ReadReason(const fs::path& path) {
   std::string reason;
   std::getline(std::ifstream(path), reason);
@@ -59,9 +55,19 @@ absl::StatusOr<bool> Quarantine::Lift(const GraphId& graph) {
 
 void Quarantine::Refresh() {
   const std::lock_guard refreshing(refreshing_);
+  // Where a folder cannot be listed, its quarantines stand as they were.
+  const absl::StatusOr<std::vector<std::string>> tenants = ListFolder(tenants_);
+  if (!tenants.ok()) return;
   std::map<GraphId, std::string> found;
-  for (const std::string& tenant : List(tenants_)) {
-    for (const std::string& file : List(tenants_ / tenant / kFolder)) {
+  for (const std::string& tenant : *tenants) {
+    const absl::StatusOr<std::vector<std::string>> files = ListFolder(tenants_ / tenant / kFolder);
+    if (!files.ok()) {
+      for (const auto& known : graphs()) {
+        if (known.first.tenant() == tenant) found.insert(known);
+      }
+      continue;
+    }
+    for (const std::string& file : *files) {
       const std::optional<Digest> digest = Digest::Parse("sha256:" + file);
       if (digest) found[{tenant, *digest}] = ReadReason(PathOf({tenant, *digest}));
     }

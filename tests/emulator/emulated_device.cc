@@ -26,7 +26,7 @@ class EmulatedExecutable final : public Executable {
   }
 
   absl::StatusOr<StageOutputs> Run(const StageInputs& inputs) override {
-    std::vector<HostTensor> tensors(inputs.tensors.begin(), inputs.tensors.end());
+    std::vector<HostTensor> tensors = inputs.Joined();
     for (const Carried& carried : inputs.carried) {
       tensors.push_back(*static_cast<const HostTensor*>(carried.get()));
     }

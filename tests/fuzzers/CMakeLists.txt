@@ -1,6 +1,7 @@
 kiln_library(kiln_exercise_tensors SOURCES exercise_tensors.cc memory_file.cc PUBLIC kiln_tensor_files)
 kiln_library(kiln_exercise_graphs SOURCES exercise_graphs.cc memory_file.cc
   PUBLIC kiln_import PRIVATE kiln_archive kiln_plan)
+kiln_library(kiln_exercise_packing SOURCES exercise_packing.cc PUBLIC kiln_transfer)
 kiln_test(findings_test SOURCES *_test.cc
   LINK kiln_exercise_graphs kiln_exercise_tensors kiln_onnx_proto)
 
@@ -18,6 +19,7 @@ function(kiln_fuzzer name)
   target_link_libraries(${name}_fuzzer PRIVATE kiln_fuzzing ${ARGN})
 endfunction()
 
+kiln_fuzzer(request kiln_exercise_packing)
 kiln_fuzzer(npy kiln_exercise_tensors)
 kiln_fuzzer(safetensors kiln_exercise_tensors)
 kiln_fuzzer(expression kiln_exercise_graphs)

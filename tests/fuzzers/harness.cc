@@ -31,7 +31,10 @@ std::string MutateBytes(std::string bytes) {
   return bytes;
 }
 
-size_t Deliver(std::string_view mutant, uint8_t* data, size_t size, size_t max_size) {
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
+                                          unsigned seed) {
+  Dice dice(seed);
+  const std::string mutant = Mutate(std::string(AsInput(data, size)), dice);
   if (mutant.size() > max_size) return std::min(size, max_size);
   std::ranges::copy(mutant, data);
   return mutant.size();

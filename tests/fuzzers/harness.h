@@ -25,8 +25,6 @@ inline bool ShouldPlan(size_t size) { return size % 4 == 0; }
 
 // libFuzzer's own mutation, which knows the dictionary and the values that the code compares with.
 std::string MutateBytes(std::string bytes);
-// Ends a custom mutator: stores `mutant` in `data` if it fits, and gives the size of what is there.
-size_t Deliver(std::string_view mutant, uint8_t* data, size_t size, size_t max_size);
 
 class Dice {
  public:
@@ -46,5 +44,8 @@ class Dice {
  private:
   std::mt19937 random_;
 };
+
+// Each target defines it.
+std::string Mutate(std::string input, Dice& dice);
 
 }  // namespace kiln::fuzzing

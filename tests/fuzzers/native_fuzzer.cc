@@ -109,6 +109,8 @@ class GraphMutator {
   Dice& dice_;
 };
 
+}  // namespace
+
 std::string Mutate(std::string file, Dice& dice) {
   const protobuf::LogSilencer silencer;
   v1::Graph graph;
@@ -122,14 +124,6 @@ std::string Mutate(std::string file, Dice& dice) {
   if (dice.OneIn(2) && protobuf::util::MessageToJsonString(graph, &json).ok()) return json;
   protobuf::TextFormat::PrintToString(graph, &file);
   return file;
-}
-
-}  // namespace
-
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
-                                          unsigned seed) {
-  Dice dice(seed);
-  return Deliver(Mutate(std::string(AsInput(data, size)), dice), data, size, max_size);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -127,6 +127,8 @@ class ModelMutator {
   std::vector<std::string> names_ = {""};
 };
 
+}  // namespace
+
 std::string Mutate(std::string file, Dice& dice) {
   // A file is told by its first field, which wire::Model lacks and so would write last.
   constexpr std::string_view kIrVersion = "\x08\x0a";
@@ -137,14 +139,6 @@ std::string Mutate(std::string file, Dice& dice) {
   }
   ModelMutator(model, dice).Mutate();
   return std::string(kIrVersion) + model.SerializeAsString();
-}
-
-}  // namespace
-
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
-                                          unsigned seed) {
-  Dice dice(seed);
-  return Deliver(Mutate(std::string(AsInput(data, size)), dice), data, size, max_size);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -18,18 +18,12 @@ std::vector<std::string> Targets() {
   return targets;
 }
 
+}  // namespace
+
 std::string Mutate(std::string archive, Dice& dice) {
   static const std::vector<std::string> kTargets = Targets();
   if (!archive.starts_with(kEntryMark)) return MutateBytes(std::move(archive));
   return MutateText(std::move(archive), dice, kTargets);
-}
-
-}  // namespace
-
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
-                                          unsigned seed) {
-  Dice dice(seed);
-  return Deliver(Mutate(std::string(AsInput(data, size)), dice), data, size, max_size);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

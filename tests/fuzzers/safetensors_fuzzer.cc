@@ -6,7 +6,6 @@
 #include "tests/fuzzers/text_mutator.h"
 
 namespace kiln::fuzzing {
-namespace {
 
 // Changes the header, and keeps its length right.
 std::string Mutate(std::string file, Dice& dice) {
@@ -18,14 +17,6 @@ std::string Mutate(std::string file, Dice& dice) {
   length = header.size();
   std::memcpy(file.data(), &length, sizeof length);
   return file;
-}
-
-}  // namespace
-
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
-                                          unsigned seed) {
-  Dice dice(seed);
-  return Deliver(Mutate(std::string(AsInput(data, size)), dice), data, size, max_size);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -20,6 +20,20 @@ def saved(write):
     return file.getvalue()
 
 
+def request():
+    sys.path.append(str(ROOT / "client/python"))
+    from kiln import messages
+
+    tensors = [
+        messages.Tensor(name="x", dtype="DTYPE_INT8", shape=[2, 100], raw=bytes(200)),
+        messages.Tensor(dtype="DTYPE_FLOAT32", shape=[2], float_values=[1, 2]),
+        messages.Tensor(dtype="DTYPE_BOOL", chunked=True),
+    ]
+    for count in range(len(tensors) + 1):
+        fields = {"inputs": tensors[:count], "chunk": bytes(count), "options": {"seed": count}}
+        yield messages.RunRequest(graph="name", tune=True, **fields).SerializeToString()
+
+
 def npy():
     grid = np.arange(24).reshape(2, 3, 4)
     for dtype, order, version in itertools.product(
@@ -117,7 +131,8 @@ def onnx():
 
 def main():
     target, folder = sys.argv[1], Path(sys.argv[2])
-    makers = {make.__name__: make for make in [npy, safetensors, expression, pt2, native, onnx]}
+    kinds = [request, npy, safetensors, expression, pt2, native, onnx]
+    makers = {make.__name__: make for make in kinds}
     warnings.simplefilter("ignore")
     seeds = [seed for seed in makers[target]() if len(seed) <= LONGEST_INPUT]
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <fstream>
 #include <future>
 
 #include "server/supervisor/blame.h"
 #include "server/supervisor/probation.h"
+#include "server/supervisor/quarantine.h"
+#include "tests/support/temp_folder.h"
 
 namespace kiln {
 namespace {
@@ -26,6 +29,22 @@ TEST(Blame, NeedsAFaultAloneAfterAnEarlierDeath) {
   EXPECT_EQ(blame.Judge({Cause::kFault, {kB}, {kB}}), kB);  // Whatever its other inputs did.
   EXPECT_THAT(blame.suspects(), IsEmpty());
   EXPECT_EQ(blame.Judge({Cause::kFault, {kA}}), std::nullopt);
+}
+
+TEST(Quarantine, StandsWhileItsFolderCannotBeListed) {
+  const TempFolder folder;
+  const StateDir state(folder.path());
+  Quarantine quarantine(state);
+  ASSERT_TRUE(quarantine.Add(kA, "crashed").ok());
+  for (const std::filesystem::path& unlisted : {state.tenants() / "default", state.tenants()}) {
+    std::filesystem::remove_all(unlisted);
+    std::ofstream(unlisted) << "a file";
+    quarantine.Refresh();
+    EXPECT_TRUE(IsQuarantined(quarantine.Check(kA)));
+  }
+  std::filesystem::remove(state.tenants());
+  quarantine.Refresh();
+  EXPECT_TRUE(quarantine.Check(kA).ok());
 }
 
 TEST(Blame, TellsTenantsApart) {

@@ -1,11 +1,14 @@
 """The gRPC API, as a client in any language sees it."""
 
+import contextlib
 import hashlib
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
+from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
@@ -147,3 +150,23 @@ def test_reflection(client):
     assert "kiln.v1.Kiln" in database.get_services()
     (service,) = database.FindFileContainingSymbol("kiln.v1.Kiln").service
     assert "Run" in [method.name for method in service.method]
+
+
+def test_every_method_that_reflection_lists_is_served(client):
+    database = ProtoReflectionDescriptorDatabase(client.channel)
+    pool, called = DescriptorPool(database), 0
+    for name in database.get_services():
+        if name.startswith("grpc."):
+            continue
+        for method in pool.FindServiceByName(name).methods:
+            call = client.channel.stream_stream(f"/{name}/{method.name}")(iter([b""]))
+            with contextlib.suppress(grpc.RpcError):
+                list(call)
+            assert call.code() != grpc.StatusCode.UNIMPLEMENTED, method.full_name
+            called += 1
+    assert called > 30
+
+
+def test_a_message_that_cannot_be_parsed(client):
+    with refused("INVALID_ARGUMENT", "not a valid kiln.v1.RunRequest"):
+        client.channel.unary_unary("/kiln.v1.Kiln/Run")(b"\x12\x7f")

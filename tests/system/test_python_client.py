@@ -79,9 +79,20 @@ def test_digests_are_those_of_the_cpp_client(server, remote, graph, tmp_path):
     assert remote.load(digest).info.weight_count == 2
 
 
-def test_large_tensors_travel_in_chunks(remote, graph):
-    x = np.arange(1_300_001, dtype=np.float32)
-    assert np.array_equal(remote.load(graph("double"))(x), x + x)
+@pytest.mark.parametrize(("size", "connections"), [(1_300_001, 1), (5_000_001, 5)])
+def test_large_tensors_travel_in_chunks_or_in_parallel(server, graph, size, connections):
+    x = np.arange(size, dtype=np.float32)
+    with kiln.connect(server.address) as client:
+        assert np.array_equal(client.load(graph("double"))(x), x + x)
+        assert len(client._connection._channels.all()) == connections
+
+
+def test_large_outputs_of_a_small_input_and_errors_of_a_large_one(remote, graph):
+    model = remote.load(graph("widen"))
+    for value in range(3):
+        assert np.array_equal(model(np.float32([value])), np.full(3_000_000, value + 1))
+    with pytest.raises(kiln.KilnError, match="int64"):
+        remote.load(graph("double"))(np.ones(2_000_000, np.int64))
 
 
 def test_compile_takes_nested_arguments_and_a_dynamic_batch(remote):
@@ -165,15 +176,19 @@ def test_asyncio(private_server, graph):
     async def main():
         async with kiln.aio.connect(private_server.address, retry_s=300) as client:
             model = await client.load(graph("double"))
-            inputs = [np.full(size, size, np.float32) for size in [1, 2, 2, 1_000_000]]
+            inputs = [np.full(size, size, np.float32) for size in [1, 2, 2, 10**6, 3 * 10**6]]
             for x, y in zip(inputs, await asyncio.gather(*map(model, inputs)), strict=True):
                 assert np.array_equal(y, x + x)
             with pytest.raises(kiln.KilnError, match="int64"):
                 await model(SHIFT)
+            with pytest.raises(kiln.KilnError, match="int64"):
+                await model(np.ones(2_000_000, np.int64))
             private_server.stop()
             shutil.rmtree(private_server.state_dir)
-            y, _ = await asyncio.gather(model([4]), asyncio.to_thread(private_server.start))
+            restart = asyncio.to_thread(private_server.start)
+            y, large, _ = await asyncio.gather(model([4]), model(inputs[-1]), restart)
             assert y.tolist() == [8]
+            assert np.array_equal(large, 2 * inputs[-1])
 
     asyncio.run(main())
 

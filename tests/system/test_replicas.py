@@ -64,6 +64,14 @@ def kill(server):
     server.process.wait()
 
 
+def test_large_tensors_reach_one_replica(servers, graph):
+    x = np.arange(5_000_001, dtype=np.float32)
+    with kiln.connect("ipv4:" + ",".join(server.address for server in servers)) as client:
+        model = client.load(graph("double"))
+        for _ in range(4):
+            assert np.array_equal(model(x), x + x)
+
+
 def test_what_is_sent_to_one_is_served_by_all(clients, tmp_path):
     first, *others = clients
     digest = first.push("m", scaling(tmp_path, 2), warm_ups=[{"x": (2,)}]).digest

@@ -1,43 +1,76 @@
 """The blocking client."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar, Unpack, cast
 
 import grpc
 
 from kiln import _calls, _export, _model, _operations, messages
-from kiln._calls import Attempts, Call, Need, Operation
+from kiln._calls import Attempts, Call, Channels, Converse, Need, Operation, Turn
 from kiln._endpoint import Credentials, Endpoint
 from kiln._model import Graph, Invocation, NameOptions, Options, Result, Submitted
 
 T = TypeVar("T")
 
 
+class _Conversation:
+    def __init__(self, start: Callable[..., Any]) -> None:
+        self._outbox: SimpleQueue[Any] = SimpleQueue()
+        self._replies = start(iter(self._outbox.get, None))
+
+    def take_turn(self, message: Any) -> Any:
+        self._outbox.put(message)
+        try:
+            return next(self._replies)
+        except grpc.RpcError as error:
+            raise _calls.refusal(error) from None
+        except StopIteration:
+            raise _calls.no_reply() from None
+
+    def close(self) -> None:
+        self._outbox.put(None)
+        self._replies.cancel()
+
+
 class _Connection:
     def __init__(self, endpoint: Endpoint, retry_s: float) -> None:
         self._endpoint, self._retry_s = endpoint, retry_s
-        self.channel = endpoint.open_channel(grpc.insecure_channel, grpc.secure_channel)
-        self._methods = _calls.bind_methods(self.channel)
+        self._channels = Channels(
+            lambda: endpoint.open_channel(grpc.insecure_channel, grpc.secure_channel)
+        )
+
+    def close(self) -> None:
+        for channel in self._channels.all():
+            channel.close()
 
     def perform(self, operation: Operation[T]) -> T:
         resume: Any = operation.send
         outcome = None
-        while True:
-            try:
-                need = resume(outcome)
-            except StopIteration as stop:
-                return cast(T, stop.value)
-            try:
-                resume, outcome = operation.send, self._meet(need)
-            except Exception as error:
-                resume, outcome = operation.throw, error
+        with closing(operation):  # After an interrupt too.
+            while True:
+                try:
+                    need = resume(outcome)
+                except StopIteration as stop:
+                    return cast(T, stop.value)
+                try:
+                    resume, outcome = operation.send, self._meet(need)
+                except Exception as error:
+                    resume, outcome = operation.throw, error
 
     def _meet(self, need: Need) -> Any:
         if isinstance(need, Sequence):
             with ThreadPoolExecutor() as pool:
                 return list(pool.map(self._call, need))
+        if isinstance(need, Converse):
+            method, headers = self._channels.method(need.method), self._endpoint.headers
+            return _Conversation(partial(method, timeout=need.timeout_s, metadata=headers))
+        if isinstance(need, Turn):
+            return need.conversation.take_turn(need.message)
         return self._call(need) if isinstance(need, Call) else need()
 
     def _call(self, call: Call) -> Any:
@@ -45,7 +78,7 @@ class _Connection:
         while True:
             request = attempts.requests() if callable(call.request) else call.request
             try:
-                reply = self._methods[call.method](
+                reply = self._channels.method(call.method, call.side_connection)(
                     request, timeout=attempts.timeout_s, metadata=self._endpoint.headers
                 )
                 if call.new_sink:
@@ -142,7 +175,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._connection.channel.close()
+        self._connection.close()
 
     def load(self, graph: object, **options: Unpack[Options]) -> Model:
         """Takes a file, a torch.export.ExportedProgram, or the digest or name of a stored graph."""

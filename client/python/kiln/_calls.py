@@ -5,10 +5,11 @@ once for both clients.
 """
 
 import random
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 import grpc
 
@@ -17,6 +18,7 @@ from kiln._endpoint import Endpoint
 from kiln._errors import KilnError
 
 T = TypeVar("T")
+Channel = TypeVar("Channel", grpc.Channel, grpc.aio.Channel)
 
 DEFAULT_RETRY_S = 30.0
 CHUNK_BYTES = 1 << 20
@@ -36,10 +38,29 @@ class Call:
     request: Any  # A message; if requests stream, a function that gives a fresh iterator of them.
     timeout_s: float | None = None
     new_sink: Callable[[], Sink] | None = None
+    # The number of a further connection to make it on. It is then tried only once.
+    side_connection: int | None = None
 
 
-# A call; calls to make at once; or slow local work, which must not hold up an event loop.
-Need: TypeAlias = Call | Sequence[Call] | Callable[[], object]
+@dataclass(frozen=True)
+class Converse:
+    """Starts a two-way call. The outcome is a conversation, whose close() ends the call."""
+
+    method: str
+    timeout_s: float | None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Sends a message in a conversation. The outcome is the next reply."""
+
+    conversation: Any
+    message: Any
+
+
+# A sequence is of calls to make at once. A callable is slow local work, which must not hold up an
+# event loop.
+Need: TypeAlias = Call | Sequence[Call] | Converse | Turn | Callable[[], object]
 Operation: TypeAlias = Generator[Need, Any, T]
 
 
@@ -47,7 +68,11 @@ def locally(work: Callable[[], T]) -> Operation[T]:
     return cast(T, (yield work))
 
 
-def bind_methods(channel: grpc.Channel | grpc.aio.Channel) -> dict[str, Any]:
+def _serialize(request: Any) -> Any:
+    return request if isinstance(request, bytes) else request.SerializeToString()
+
+
+def _bind_methods(channel: grpc.Channel | grpc.aio.Channel) -> dict[str, Any]:
     """gRPC's callable for each method of the API."""
     methods = {}
     for service in messages.DESCRIPTOR.services_by_name.values():
@@ -56,14 +81,41 @@ def bind_methods(channel: grpc.Channel | grpc.aio.Channel) -> dict[str, Any]:
             kind = "_".join("stream" if streaming else "unary" for streaming in streams)
             methods[f"{service.name}.{method.name}"] = getattr(channel, kind)(
                 f"/{service.full_name}/{method.name}",
-                request_serializer=getattr(messages, method.input_type.name).SerializeToString,
+                request_serializer=_serialize,
                 response_deserializer=getattr(messages, method.output_type.name).FromString,
             )
     return methods
 
 
+def refusal(error: Any) -> KilnError:
+    return KilnError(error.details() or "", error.code())
+
+
+def no_reply() -> KilnError:
+    return KilnError("the server ended the call with no reply", grpc.StatusCode.INTERNAL)
+
+
+class Channels(Generic[Channel]):
+    """A client's connections, each made on its first use. Thread-safe."""
+
+    def __init__(self, open_channel: Callable[[], Channel]) -> None:
+        self._open, self._lock = open_channel, threading.Lock()
+        self._made: dict[int | None, tuple[Channel, dict[str, Any]]] = {}
+
+    def method(self, name: str, side_connection: int | None = None) -> Any:
+        with self._lock:
+            if side_connection not in self._made:
+                channel = self._open()
+                self._made[side_connection] = channel, _bind_methods(channel)
+            return self._made[side_connection][1][name]
+
+    def all(self) -> list[Channel]:
+        with self._lock:
+            return [channel for channel, _ in self._made.values()]
+
+
 class Attempts:
-    """Paces one call's attempts. Every call of the API is safe to repeat."""
+    """Paces one call's attempts. Every call but those of a transfer is safe to repeat."""
 
     def __init__(self, call: Call, endpoint: Endpoint, retry_s: float) -> None:
         self._call, self._endpoint, self._patience_s = call, endpoint, retry_s
@@ -92,7 +144,7 @@ class Attempts:
         code, details = error.code(), error.details() or ""
         if code == grpc.StatusCode.UNIMPLEMENTED and not details:
             details = f"the server at {self._endpoint.address} does not serve {self._call.method}"
-        if code != grpc.StatusCode.UNAVAILABLE:
+        if code != grpc.StatusCode.UNAVAILABLE or self._call.side_connection is not None:
             raise KilnError(details, code) from None
         self._pause_s = min(2 * self._pause_s, 0.25)
         pause_s = self._pause_s * random.uniform(0.5, 1)

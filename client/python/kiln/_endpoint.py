@@ -93,6 +93,8 @@ class Endpoint:
         options = [
             ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
             ("grpc.lb_policy_name", "round_robin"),
+            # Channels to one address would otherwise share a connection.
+            ("grpc.use_local_subchannel_pool", 1),
             # By default, a channel that has been down for long tries only every two minutes.
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 500),

@@ -1,6 +1,7 @@
 """A graph on a server, and the operations on it."""
 
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +19,15 @@ from kiln._export import SavedProgram
 from kiln._graph_file import Constant
 from kiln._structure import OutputStructure
 from kiln._tensors import Input, Outputs
+from kiln._transfer import run_in_parallel
 from kiln._upload import upload
 
 T = TypeVar("T")
 Precision: TypeAlias = Literal["default", "exact", "tf32", "fp16", "bf16"]
 
 _MAX_PLAIN_REQUEST_BYTES = 3 << 20
+_LEAST_PARALLEL_BYTES = 8 << 20
+_SEVERAL_SERVERS_LAST_S = 60
 
 
 class Options(TypedDict, total=False):
@@ -119,6 +123,7 @@ class Graph:
     signature: Signature
     file: Path | SavedProgram | None = None  # To upload again.
     has_large_outputs: bool = False
+    several_servers_until: float = 0  # By time.monotonic().
 
 
 def _path(file: Path | SavedProgram) -> Path:
@@ -221,22 +226,45 @@ class Invocation:
         return messages.RunRequest(**self._fields(), priority=priority, **fields)
 
     def _run(self, inputs: list[Input]) -> Operation[Outputs]:
-        size = sum(tensor.data.size for tensor in inputs)
-        if size <= _MAX_PLAIN_REQUEST_BYTES and not self._graph.has_large_outputs:
-            tensors = [tensor.message(chunked=False) for tensor in inputs]
-            request = self._run_request(inputs=tensors, max_reply_bytes=MAX_REPLY_BYTES)
-            try:
-                reply = yield Call("Kiln.Run", request, self._options.get("timeout_s"))
-            except KilnError as error:
-                if error.code != grpc.StatusCode.OUT_OF_RANGE:
-                    raise
-                self._graph.has_large_outputs = True
-            else:
-                received = Outputs()
-                received.add(reply)
-                return received
-        call = self._chunked("Kiln.RunChunked", self._run_request(), inputs, Outputs)
-        return cast(Outputs, (yield call))
+        graph, size = self._graph, sum(tensor.data.size for tensor in inputs)
+        received = None
+        if size <= _MAX_PLAIN_REQUEST_BYTES and not graph.has_large_outputs:
+            received = yield from self._run_plainly(inputs)
+        if received is None and (size > _LEAST_PARALLEL_BYTES or graph.has_large_outputs):
+            received = yield from self._run_in_parallel(inputs)
+        if received is None:
+            call = self._chunked("Kiln.RunChunked", self._run_request(), inputs, Outputs)
+            received = cast(Outputs, (yield call))
+        graph.has_large_outputs = received.size > _LEAST_PARALLEL_BYTES
+        return received
+
+    def _run_plainly(self, inputs: list[Input]) -> Operation[Outputs | None]:
+        """Gives None if the outputs do not fit in one reply."""
+        tensors = [tensor.message(chunked=False) for tensor in inputs]
+        request = self._run_request(inputs=tensors, max_reply_bytes=MAX_REPLY_BYTES)
+        received = Outputs()
+        try:
+            received.add((yield Call("Kiln.Run", request, self._options.get("timeout_s"))))
+        except KilnError as error:
+            if error.code != grpc.StatusCode.OUT_OF_RANGE:
+                raise
+            self._graph.has_large_outputs = True
+            return None
+        return received
+
+    def _run_in_parallel(self, inputs: list[Input]) -> Operation[Outputs | None]:
+        """Gives None if one stream may do better, as it can be retried and reaches one server."""
+        if time.monotonic() < self._graph.several_servers_until:
+            return None
+        timeout_s = self._options.get("timeout_s")
+        try:
+            return (yield from run_in_parallel(self._run_request(), inputs, timeout_s))
+        except KilnError as error:
+            if error.code == grpc.StatusCode.ABORTED:
+                self._graph.several_servers_until = time.monotonic() + _SEVERAL_SERVERS_LAST_S
+            elif error.code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED):
+                raise
+            return None
 
     def _chunked(
         self, method: str, first: Any, inputs: list[Input], sink: type[Outputs] | None = None

@@ -3,6 +3,7 @@
 import importlib
 import math
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -112,35 +113,55 @@ def chunks(inputs: Iterable[Input]) -> Iterator[bytes]:
             yield tensor.data[start : start + CHUNK_BYTES].tobytes()
 
 
+class Unfilled:
+    """Memory that is filled in order. True while some is left."""
+
+    def __init__(self, buffers: Iterable[Bytes] = ()) -> None:
+        self.spaces = deque(buffer for buffer in buffers if buffer.size)
+
+    def __bool__(self) -> bool:
+        return bool(self.spaces)
+
+    def fill(self, data: bytes) -> None:
+        chunk = np.frombuffer(data, np.uint8)
+        while chunk.size and self.spaces:
+            space = self.spaces.popleft()
+            count = min(space.size, chunk.size)
+            space[:count], chunk = chunk[:count], chunk[count:]
+            if count < space.size:
+                self.spaces.appendleft(space[count:])
+
+
+def _allocate(tensor: messages.Tensor) -> Bytes:
+    if not tensor.chunked:
+        return np.frombuffer(tensor.raw, np.uint8).copy()
+    return np.empty(math.prod(tensor.shape) * _element_bytes(dtype_name(tensor.dtype)), np.uint8)
+
+
 class Outputs:
     """Gathers a run's reply, or its stream of them, into memory that the caller will own."""
 
     def __init__(self) -> None:
         self.reply = messages.RunResponse()
         self._buffers: list[Bytes] | None = None
-        self._unfilled: list[Bytes] = []  # The next one is last.
+        self._unfilled = Unfilled()
+
+    @property
+    def size(self) -> int:
+        return sum(buffer.size for buffer in self._buffers or ())
 
     def add(self, reply: messages.RunResponse) -> None:
         if self._buffers is None:
             self.reply = reply
-            self._buffers = [self._allocate(tensor) for tensor in reply.outputs]
-            self._unfilled.reverse()
-        chunk = np.frombuffer(reply.chunk, np.uint8)
-        while chunk.size and self._unfilled:
-            space = self._unfilled.pop()
-            count = min(space.size, chunk.size)
-            space[:count], chunk = chunk[:count], chunk[count:]
-            if count < space.size:
-                self._unfilled.append(space[count:])
+            self._buffers = list(map(_allocate, reply.outputs))
+            pairs = zip(reply.outputs, self._buffers, strict=True)
+            self._unfilled = Unfilled(buffer for tensor, buffer in pairs if tensor.chunked)
+        self._unfilled.fill(reply.chunk)
 
-    def _allocate(self, tensor: messages.Tensor) -> Bytes:
-        if not tensor.chunked:
-            return np.frombuffer(tensor.raw, np.uint8).copy()
-        size = math.prod(tensor.shape) * _element_bytes(dtype_name(tensor.dtype))
-        buffer = np.empty(size, np.uint8)
-        if size:
-            self._unfilled.append(buffer)
-        return buffer
+    def take_unfilled(self) -> list[Bytes]:
+        """The caller must fill them before decode()."""
+        unfilled, self._unfilled = self._unfilled, Unfilled()
+        return list(unfilled.spaces)
 
     def decode(self, as_torch: bool) -> list[Any]:
         if self._buffers is None or self._unfilled:

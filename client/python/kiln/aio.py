@@ -5,12 +5,13 @@ Cancelling a task cancels its call on the server.
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Any, Self, TypeVar, Unpack, cast
 
 import grpc
 
 from kiln import _calls, _export, _model, _operations, messages
-from kiln._calls import Attempts, Call, Need, Operation
+from kiln._calls import Attempts, Call, Channels, Converse, Need, Operation, Turn
 from kiln._endpoint import Credentials, Endpoint
 from kiln._model import Graph, Invocation, NameOptions, Options, Result, Submitted
 
@@ -24,45 +25,67 @@ async def _off_the_loop(requests: Iterator[Any]) -> AsyncIterator[Any]:
         yield request
 
 
+class _Conversation:
+    def __init__(self, call: Any) -> None:
+        self._call = call
+
+    async def take_turn(self, message: Any) -> Any:
+        try:
+            # A write fails if the call has ended, and the read then says why.
+            with suppress(asyncio.InvalidStateError, grpc.RpcError):
+                await self._call.write(message)
+            reply = await self._call.read()
+        except grpc.RpcError as error:
+            raise _calls.refusal(error) from None
+        if reply is grpc.aio.EOF:
+            raise _calls.no_reply()
+        return reply
+
+    def close(self) -> None:
+        self._call.cancel()
+
+
 class _Connection:
     def __init__(self, endpoint: Endpoint, retry_s: float) -> None:
         self._endpoint, self._retry_s = endpoint, retry_s
         # A channel belongs to the event loop that it is made in, so the first call makes it.
-        self._channel: grpc.aio.Channel | None = None
-        self._methods: dict[str, Any] = {}
+        self._channels = Channels(
+            lambda: endpoint.open_channel(grpc.aio.insecure_channel, grpc.aio.secure_channel)
+        )
 
     async def close(self) -> None:
-        if self._channel is not None:
-            await self._channel.close(None)
+        for channel in self._channels.all():
+            await channel.close(None)
 
     async def perform(self, operation: Operation[T]) -> T:
         resume: Any = operation.send
         outcome = None
-        while True:
-            try:
-                need = resume(outcome)
-            except StopIteration as stop:
-                return cast(T, stop.value)
-            try:
-                resume, outcome = operation.send, await self._meet(need)
-            except Exception as error:
-                resume, outcome = operation.throw, error
+        with closing(operation):  # After an interrupt too.
+            while True:
+                try:
+                    need = resume(outcome)
+                except StopIteration as stop:
+                    return cast(T, stop.value)
+                try:
+                    resume, outcome = operation.send, await self._meet(need)
+                except Exception as error:
+                    resume, outcome = operation.throw, error
 
     async def _meet(self, need: Need) -> Any:
         if isinstance(need, Sequence):
             return await asyncio.gather(*map(self._call, need))
+        if isinstance(need, Converse):
+            method = self._channels.method(need.method)
+            return _Conversation(method(timeout=need.timeout_s, metadata=self._endpoint.headers))
+        if isinstance(need, Turn):
+            return await need.conversation.take_turn(need.message)
         return await (self._call(need) if isinstance(need, Call) else asyncio.to_thread(need))
 
     async def _call(self, call: Call) -> Any:
-        if self._channel is None:
-            self._channel = self._endpoint.open_channel(
-                grpc.aio.insecure_channel, grpc.aio.secure_channel
-            )
-            self._methods = _calls.bind_methods(self._channel)
         attempts = Attempts(call, self._endpoint, self._retry_s)
         while True:
             request = _off_the_loop(attempts.requests()) if callable(call.request) else call.request
-            rpc = self._methods[call.method](
+            rpc = self._channels.method(call.method, call.side_connection)(
                 request, timeout=attempts.timeout_s, metadata=self._endpoint.headers
             )
             try:

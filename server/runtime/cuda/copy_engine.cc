@@ -35,14 +35,12 @@ Transfer Transfer::Part(int64_t start, int64_t most_bytes) const {
   return {to + start, from + start, std::min(most_bytes, bytes - start), bools};
 }
 
-absl::Status StartUpload(const Transfer& transfer, std::byte* pinned, cudaStream_t stream) {
+void StageUpload(const Transfer& transfer, std::byte* pinned) {
   if (transfer.bools) {
     CopyBools(transfer.from, transfer.bytes, pinned);
   } else {
     std::memcpy(pinned, transfer.from, transfer.bytes);
   }
-  return KILN_CUDA_STATUS(
-      cudaMemcpyAsync(transfer.to, pinned, transfer.bytes, cudaMemcpyHostToDevice, stream));
 }
 
 absl::Status CopyEngine::Open() {
@@ -70,7 +68,9 @@ absl::Status CopyEngine::PumpUp(Channel& channel, const NextPiece& next) {
   for (size_t turn = 0; const Transfer* piece = next(); ++turn) {
     const Slot& slot = channel.slots[turn % 2];
     KILN_RETURN_IF_CUDA_ERROR(cudaEventSynchronize(slot.copied.get()));
-    KILN_RETURN_IF_ERROR(StartUpload(*piece, slot.pinned.get(), channel.stream.get()));
+    StageUpload(*piece, slot.pinned.get());
+    KILN_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(piece->to, slot.pinned.get(), piece->bytes,
+                                              cudaMemcpyHostToDevice, channel.stream.get()));
     KILN_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.copied.get(), channel.stream.get()));
   }
   return absl::OkStatus();

@@ -21,8 +21,8 @@ struct Transfer {
   Transfer Part(int64_t start, int64_t most_bytes) const;
 };
 
-// Copies an upload's bytes to pinned memory, and starts their copy from there to the device.
-absl::Status StartUpload(const Transfer& transfer, std::byte* pinned, cudaStream_t stream);
+// Copies an upload's bytes to pinned memory.
+void StageUpload(const Transfer& transfer, std::byte* pinned);
 
 // Moves much data between pageable memory and the device. One thread's memcpy is several times
 // slower than the bus, so several threads each keep two pinned buffers busy. Its streams are its

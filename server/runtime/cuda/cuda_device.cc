@@ -42,7 +42,9 @@ class CudaDevice final : public Device {
   }
 
   HostTensor NewHostTensor(TensorType type) override {
-    if (!gpu_->Enter().ok()) return HostTensor::Uninitialized(std::move(type));
+    if (!cuda::PinnedPool::Suits(ByteSize(type)) || !gpu_->Enter().ok()) {
+      return HostTensor::Uninitialized(std::move(type));
+    }
     return gpu_->pinned.NewTensor(std::move(type));
   }
 

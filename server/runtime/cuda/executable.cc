@@ -23,12 +23,13 @@ constexpr double kWarmUpUs = 30'000;
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Gpu& gpu, LoadedPlan loaded) : gpu_(gpu), loaded_(std::move(loaded)) {}
+  CudaExecutable(Gpu& gpu, LoadedPlan loaded)
+      : gpu_(gpu), loaded_(std::move(loaded)), route_(MailRoute::Of(loaded_.plan)) {}
   ~CudaExecutable() override { gpu_.Enter().IgnoreError(); }
 
   absl::StatusOr<StageOutputs> Run(const StageInputs& inputs) override {
     const TraceRange range("run");
-    KILN_ASSIGN_OR_RETURN(Request request, Request::Begin(gpu_, loaded_, inputs));
+    KILN_ASSIGN_OR_RETURN(Request request, Request::Begin(gpu_, loaded_, inputs, route_));
     cudaGraphExec_t graph = has_run_ ? GraphOrNull(request) : nullptr;
     const Stopwatch stopwatch;
     KILN_RETURN_IF_ERROR(graph != nullptr ? Replay(graph, request) : LaunchSteps(request));
@@ -42,10 +43,11 @@ class CudaExecutable final : public Executable {
   absl::StatusOr<std::vector<double>> Time(const StageInputs& inputs, int runs) override {
     const TraceRange range("time");
     KILN_ASSIGN_OR_RETURN(Request request, RunOnce(inputs));
-    KILN_ASSIGN_OR_RETURN(cudaGraphExec_t graph, Graph(request));
+    // The lane's own graph would move the inputs and outputs too.
+    KILN_ASSIGN_OR_RETURN(const GraphExec graph, CaptureRun(request));
     const auto time_one = [&]() -> absl::StatusOr<double> {
       const Stopwatch stopwatch;
-      KILN_RETURN_IF_ERROR(Replay(graph, request));
+      KILN_RETURN_IF_ERROR(Replay(graph.get(), request));
       KILN_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(request.context().stream));
       return stopwatch.elapsed_us();
     };
@@ -82,7 +84,7 @@ class CudaExecutable final : public Executable {
 
   absl::Status LaunchSteps(const Request& request) {
     ++gpu_.direct_runs;
-    KILN_RETURN_IF_ERROR(loaded_.Enqueue(request.context()));
+    KILN_RETURN_IF_ERROR(request.Enqueue());
     has_run_ = true;
     return absl::OkStatus();
   }
@@ -100,13 +102,15 @@ class CudaExecutable final : public Executable {
     return request;
   }
 
+  static absl::StatusOr<GraphExec> CaptureRun(const Request& request) {
+    const TraceRange range("capture");
+    return Capture(request.context().stream, [&] { return request.Enqueue(); });
+  }
+
   absl::StatusOr<cudaGraphExec_t> Graph(const Request& request) {
     LaneGraph& slot = graphs_[request.lane().index];
     if (slot.generation != request.lane().generation) {
-      const TraceRange range("capture");
-      const LaunchContext& context = request.context();
-      KILN_ASSIGN_OR_RETURN(slot.graph,
-                            Capture(context.stream, [&] { return loaded_.Enqueue(context); }));
+      KILN_ASSIGN_OR_RETURN(slot.graph, CaptureRun(request));
       slot.generation = request.lane().generation;
       ++gpu_.graph_captures;
     }
@@ -126,6 +130,7 @@ class CudaExecutable final : public Executable {
 
   Gpu& gpu_;
   const LoadedPlan loaded_;
+  const MailRoute route_;
   std::atomic<bool> has_run_ = false;
   std::atomic<int> failed_captures_ = 0;
   // Each is touched only by its lane's holder. They go before the kernels that they launch.

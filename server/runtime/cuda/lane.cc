@@ -20,6 +20,7 @@ absl::Status LanePool::Open(const Cudnn* cudnn) {
     Lane lane = {.index = index};
     KILN_ASSIGN_OR_RETURN(lane.stream, CreateStream());
     KILN_ASSIGN_OR_RETURN(lane.staging, AllocatePinned(kStagingBytes));
+    KILN_RETURN_IF_ERROR(lane.mailbox.Open());
     if (cudnn != nullptr) {
       KILN_ASSIGN_OR_RETURN(lane.cudnn, cudnn->CreateHandle());
     }
@@ -72,7 +73,8 @@ LanePool::Lease LanePool::Begin(Pool<Lane>::Loan loan) {
   auto give_back = std::move(loan.get_deleter());
   return {loan.release(), [this, give_back = std::move(give_back)](Lane* lane) {
             // Only a caller that failed leaves work behind, and it already has its error.
-            if (cudaStreamQuery(lane->stream.get()) != cudaSuccess) {
+            if (!std::exchange(lane->has_finished, false) &&
+                cudaStreamQuery(lane->stream.get()) != cudaSuccess) {
               cudaStreamSynchronize(lane->stream.get());
               cudaGetLastError();
             }

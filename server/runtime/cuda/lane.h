@@ -9,6 +9,7 @@
 #include "kernels/cudnn/cudnn.h"
 #include "kernels/handles.h"
 #include "kernels/pool.h"
+#include "server/runtime/cuda/mailbox.h"
 #include "server/runtime/cuda/memory.h"
 
 namespace kiln::cuda {
@@ -22,6 +23,7 @@ struct Lane {
   Stream stream;
   std::shared_ptr<cudnnContext> cudnn;
   PinnedBytes staging;  // Of kStagingBytes.
+  Mailbox mailbox;
 
   // A plan's arena, followed by its library workspace.
   DeviceBytes memory;
@@ -30,13 +32,15 @@ struct Lane {
   int64_t generation = 0;
   // True only while the arena's Status is known to be zero.
   bool status_is_clear = false;
+  // Set by a holder who has seen its work finish, which spares asking the driver.
+  bool has_finished = false;
 };
 
 // Lends out the lanes. A lone caller keeps getting the same one, so that it alone takes memory.
 // Thread-safe.
 class LanePool {
  public:
-  // The lane's stream is idle when the lease begins, and is waited for when it ends.
+  // No work on the lane's stream touches memory when the lease begins, or after it ends.
   using Lease = std::shared_ptr<Lane>;
 
   explicit LanePool(DeviceAllocator& allocator) : allocator_(allocator) {}

@@ -57,9 +57,10 @@ absl::Status LoadedPlan::EnqueueStep(int index, const LaunchContext& context) co
           absl::StrCat("step ", index, " (", step.summary(), "): ", status.message())};
 }
 
-absl::Status LoadedPlan::Enqueue(const LaunchContext& context) const {
+absl::Status LoadedPlan::Enqueue(const LaunchContext& context, bool follows_a_kernel) const {
   for (int index = 0; index < plan.steps_size(); ++index) {
-    KILN_RETURN_IF_ERROR(EnqueueStep(index, index == 0 ? context.WithoutOverlap() : context));
+    const bool overlaps = index > 0 || follows_a_kernel;
+    KILN_RETURN_IF_ERROR(EnqueueStep(index, overlaps ? context : context.WithoutOverlap()));
   }
   return absl::OkStatus();
 }

@@ -31,7 +31,7 @@ struct LoadedPlan {
 
   // These never wait, and can be captured.
   absl::Status EnqueueStep(int index, const LaunchContext& context) const;
-  absl::Status Enqueue(const LaunchContext& context) const;
+  absl::Status Enqueue(const LaunchContext& context, bool follows_a_kernel = false) const;
 
   // The request's error, if a run left one in the arena's Status.
   absl::Status ErrorFrom(const Status& status) const;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -11,31 +12,37 @@
 
 namespace kiln::cuda {
 
-// Pinned memory for large host tensors, which the device then reads and writes with no staging. It
-// grows up to a limit, and frees nothing until it goes, since freeing waits for the whole device.
+// Pinned memory for host tensors, which the device then reads and writes with no staging. It grows
+// up to a limit, and frees nothing until it goes, since freeing waits for the whole device.
 // Thread-safe.
 class PinnedPool {
  public:
-  // Uninitialized. It is in pageable memory if it is small, or if the pool has no room. The calling
-  // thread must be on the device.
+  // Smaller tensors are quicker to stage together than to copy one by one. Pinning a larger one
+  // takes longer than staging it, and holds up other threads' CUDA calls meanwhile.
+  static bool Suits(int64_t bytes) { return bytes > (64 << 10) && bytes <= (256 << 20); }
+
+  // Uninitialized. It is in pageable memory if its size does not suit, or if the pool has no room.
+  // The calling thread must be on the device.
   HostTensor NewTensor(TensorType type);
   bool Holds(const std::byte* address) const;
 
  private:
-  struct Block {
+  // One allocation, cut into blocks of one size.
+  struct Slab {
     PinnedBytes memory;
     int64_t bytes = 0;
-    bool lent = false;
   };
   // Tensors share it, so that they may outlive the pool.
   struct State {
     std::mutex mutex;
-    std::vector<Block> blocks;
+    std::map<const std::byte*, Slab> slabs;                  // By their addresses.
+    std::map<int64_t, std::vector<std::byte*>> free_blocks;  // By their size.
+    std::map<int64_t, size_t> block_counts;                  // Likewise.
     int64_t bytes = 0;
   };
 
-  // The index of a block that is now lent, or -1.
-  int Borrow(int64_t bytes);
+  // A block that is now lent, or null.
+  std::byte* Borrow(int64_t block_bytes);
 
   const std::shared_ptr<State> state_ = std::make_shared<State>();
 };

@@ -8,12 +8,11 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda_status.h"
 #include "kernels/operand.h"
+#include "server/runtime/cuda/uploader.h"
 
 namespace kiln::cuda {
 namespace {
 
-// Staging the next piece overlaps the copy of this one.
-constexpr int64_t kUploadPieceBytes = int64_t{256} << 10;
 // Up to this size, copying a counted output's whole bound is quicker than a second round trip.
 constexpr int64_t kMaxSpeculativeBytes = int64_t{512} << 10;
 constexpr int64_t kMaxSeparateDownloads = 256;
@@ -58,14 +57,15 @@ class Corner {
 
 }  // namespace
 
-Request::Request(Gpu& gpu, const LoadedPlan& loaded, LanePool::Lease lane)
+Request::Request(Gpu& gpu, const LoadedPlan& loaded, LanePool::Lease lane, const MailRoute& route)
     : gpu_(gpu),
       loaded_(loaded),
       lane_(std::move(lane)),
-      context_(loaded.ContextOn(*lane_, lane_->memory.get())) {}
+      context_(loaded.ContextOn(*lane_, lane_->memory.get())),
+      route_(route) {}
 
 absl::StatusOr<Request> Request::Begin(Gpu& gpu, const LoadedPlan& loaded,
-                                       const StageInputs& inputs) {
+                                       const StageInputs& inputs, MailRoute route) {
   const size_t given = inputs.tensors.size() + inputs.carried.size();
   if (std::cmp_not_equal(given, loaded.plan.inputs_size())) {
     return absl::InternalError(
@@ -73,46 +73,38 @@ absl::StatusOr<Request> Request::Begin(Gpu& gpu, const LoadedPlan& loaded,
   }
   KILN_RETURN_IF_ERROR(gpu.Enter());
   KILN_ASSIGN_OR_RETURN(LanePool::Lease lane, gpu.lanes.Acquire(loaded.memory_bytes()));
-  Request request(gpu, loaded, std::move(lane));
+  // Collecting the inputs would overwrite the carried ones.
+  if (!inputs.carried.empty()) route.input_bytes = 0;
+  lane->mailbox.ExpectDelivery();
+  Request request(gpu, loaded, std::move(lane), route);
   if (!std::exchange(request.lane_->status_is_clear, false)) {
     KILN_RETURN_IF_CUDA_ERROR(
         cudaMemsetAsync(request.context_.status, 0, sizeof(Status), request.context_.stream));
   }
   KILN_RETURN_IF_ERROR(
       request.SendCarried(inputs.carried, static_cast<int>(inputs.tensors.size())));
-  KILN_RETURN_IF_ERROR(request.SendTensors(inputs.tensors));
+  KILN_RETURN_IF_ERROR(request.SendTensors(inputs));
   return request;
 }
 
-absl::Status Request::SendTensors(std::span<const HostTensor> tensors) {
-  std::vector<Transfer> large;
-  int64_t staged_bytes = 0;
-  for (int i = 0; i < std::ssize(tensors); ++i) {
+absl::Status Request::SendTensors(const StageInputs& inputs) {
+  Uploader uploader(gpu_, *lane_, route_);
+  for (int i = 0; i < std::ssize(inputs.tensors); ++i) {
     const plan::Operand& input = loaded_.plan.inputs(i);
-    const std::span<const std::byte> bytes = tensors[i].bytes();
-    if (std::ssize(bytes) != ByteSize(TypeOf(input))) {
-      return absl::InternalError(absl::StrCat("input ", i, " is ", ToString(tensors[i].type()),
+    if (const TensorType given = inputs.TypeOf(i); ByteSize(given) != ByteSize(TypeOf(input))) {
+      return absl::InternalError(absl::StrCat("input ", i, " is ", ToString(given),
                                               " but was planned as ", ToString(TypeOf(input))));
     }
-    const Transfer transfer = {loaded_.Address(input, context_), bytes.data(), std::ssize(bytes),
-                               tensors[i].dtype() == DType::kBool};
-    if (!transfer.bools && gpu_.pinned.Holds(transfer.from)) {
-      KILN_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(transfer.to, transfer.from, transfer.bytes,
-                                                cudaMemcpyHostToDevice, context_.stream));
-      continue;
-    }
-    if (transfer.bytes > kStagingBytes - staged_bytes) {
-      large.push_back(transfer);
-      continue;
-    }
-    for (int64_t start = 0; start < transfer.bytes; start += kUploadPieceBytes) {
-      KILN_RETURN_IF_ERROR(StartUpload(transfer.Part(start, kUploadPieceBytes),
-                                       lane_->staging.get() + staged_bytes + start,
-                                       context_.stream));
-    }
-    staged_bytes += RoundUp(transfer.bytes, kBufferAlignment);
+    std::byte* to = loaded_.Address(input, context_);
+    const auto send = [&](const HostTensor& rows) {
+      const std::span<const std::byte> bytes = rows.bytes();
+      return uploader.Send({std::exchange(to, to + bytes.size()), bytes.data(), std::ssize(bytes),
+                            rows.dtype() == DType::kBool});
+    };
+    KILN_RETURN_IF_ERROR(send(inputs.tensors[i]));
+    for (const HostTensor& rows : inputs.MoreRowsOf(i)) KILN_RETURN_IF_ERROR(send(rows));
   }
-  return gpu_.copies.Upload(large);
+  return uploader.Finish();
 }
 
 absl::Status Request::SendCarried(std::span<const Carried> carried, int first_input) {
@@ -130,14 +122,30 @@ absl::Status Request::SendCarried(std::span<const Carried> carried, int first_in
   return absl::OkStatus();
 }
 
+absl::Status Request::Enqueue() const {
+  const bool collects = route_.input_bytes > 0;
+  KILN_RETURN_IF_ERROR(lane_->mailbox.EnqueueCollection(route_, context_));
+  KILN_RETURN_IF_ERROR(loaded_.Enqueue(context_, /*follows_a_kernel=*/collects));
+  const bool follows_a_kernel = collects || loaded_.plan.steps_size() > 0;
+  return lane_->mailbox.EnqueueDelivery(route_,
+                                        follows_a_kernel ? context_ : context_.WithoutOverlap());
+}
+
 absl::Status Request::Wait() {
   KILN_RETURN_IF_ERROR(StartFetch());
   KILN_RETURN_IF_ERROR(StartKeepingCarried());
   ++gpu_.waits;
-  KILN_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(context_.stream));
-  const auto& status = *reinterpret_cast<const Status*>(lane_->staging.get());
+  KILN_RETURN_IF_ERROR(AwaitResults());
+  const auto& status = *reinterpret_cast<const Status*>(fetched_);
   lane_->status_is_clear = status.site == 0;
   return loaded_.ErrorFrom(status);
+}
+
+absl::Status Request::AwaitResults() {
+  if (route_.result_bytes == 0) return KILN_CUDA_STATUS(cudaStreamSynchronize(context_.stream));
+  KILN_RETURN_IF_ERROR(lane_->mailbox.AwaitDelivery(context_.stream));
+  lane_->has_finished = true;
+  return absl::OkStatus();
 }
 
 // The staging memory is free again: in stream order, the inputs have left it.
@@ -145,8 +153,11 @@ absl::Status Request::StartFetch() {
   auto* const arena = static_cast<const std::byte*>(context_.status);
   std::byte* const staging = lane_->staging.get();
   fetched_bytes_ = std::clamp<int64_t>(loaded_.plan.fetch_bytes(), sizeof(Status), kStagingBytes);
-  KILN_RETURN_IF_CUDA_ERROR(
-      cudaMemcpyAsync(staging, arena, fetched_bytes_, cudaMemcpyDeviceToHost, context_.stream));
+  fetched_ = route_.result_bytes > 0 ? lane_->mailbox.outbox() : staging;
+  if (route_.result_bytes == 0) {
+    KILN_RETURN_IF_CUDA_ERROR(
+        cudaMemcpyAsync(staging, arena, fetched_bytes_, cudaMemcpyDeviceToHost, context_.stream));
+  }
 
   int64_t used = RoundUp(fetched_bytes_, kBufferAlignment);
   staged_.clear();
@@ -157,7 +168,7 @@ absl::Status Request::StartFetch() {
     if (bytes == 0) {
       staged_.push_back(staging);
     } else if (address >= arena && address + bytes <= arena + fetched_bytes_) {
-      staged_.push_back(staging + (address - arena));
+      staged_.push_back(fetched_ + (address - arena));
     } else if (bytes <= std::min(most, kStagingBytes - used)) {
       KILN_RETURN_IF_CUDA_ERROR(
           cudaMemcpyAsync(staging + used, address, bytes, cudaMemcpyDeviceToHost, context_.stream));
@@ -201,7 +212,7 @@ absl::StatusOr<Shape> Request::RealShape(const plan::Output& output) const {
     if (!buffer.has_arena_offset() || buffer.arena_offset() + 8 > fetched_bytes_) {
       return absl::InternalError("an output's count lies outside the plan's fetched bytes");
     }
-    std::memcpy(&count, lane_->staging.get() + buffer.arena_offset(), sizeof count);
+    std::memcpy(&count, fetched_ + buffer.arena_offset(), sizeof count);
     if (count < 0 || count > shape[axis]) {
       return absl::InternalError(
           absl::StrCat("an output's count is ", count, " but its bound is ", shape[axis]));

@@ -19,7 +19,7 @@ namespace {
 absl::StatusOr<StageOutputs> RunOnce(Gpu& gpu, const LoadedPlan& loaded,
                                      const StageInputs& inputs) {
   KILN_ASSIGN_OR_RETURN(Request request, Request::Begin(gpu, loaded, inputs));
-  KILN_RETURN_IF_ERROR(loaded.Enqueue(request.context()));
+  KILN_RETURN_IF_ERROR(request.Enqueue());
   KILN_RETURN_IF_ERROR(request.Wait());
   return request.TakeOutputs();
 }

@@ -91,6 +91,64 @@ TEST_F(RunTest, MovesTensorsOfEverySize) {
   for (int run = 0; run < 2; ++run) ExpectSameAsEvaluator(*executable, graph, inputs);
 }
 
+// Each way, a tensor goes through the mailbox or beside it. Every run has new values.
+TEST_F(RunTest, MovesTensorsAroundTheMailboxsSize) {
+  for (const int64_t in_bytes : {1, 65'535, 65'536, 65'537}) {
+    for (const int64_t out_bytes : {1, 65'279, 65'280, 65'281}) {
+      SCOPED_TRACE(testing::Message() << in_bytes << " bytes in, " << out_bytes << " out");
+      const TensorType type = {DType::kU8, {in_bytes}};
+      const ir::Graph graph = Build({RandomTensor(type, 0)}, [&](const Values& in) {
+        const Value twice = ir::Concat(Values{in[0], in[0]}, 0);
+        return Values{in_bytes == 1 ? ir::Broadcast(in[0], ir::Dims{out_bytes})
+                                    : ir::Slice(twice, 0, in_bytes - 1, out_bytes)};
+      });
+      const auto executable = Compile(graph, Tier::kGeneric);
+      for (int run = 0; run < 3; ++run) {
+        ExpectSameAsEvaluator(*executable, graph, {RandomTensor(type, run)});
+      }
+    }
+  }
+}
+
+TEST_F(RunTest, GivesBackAnInputBesideOtherOutputs) {
+  const auto inputs = [](int seed) {
+    return Inputs{RandomTensor({DType::kF32, {7}}, seed), RandomTensor({DType::kI8, {3}}, seed)};
+  };
+  for (const Formula& formula :
+       {Formula([](const Values& in) { return in; }), Formula([](const Values& in) {
+          return Values{in[1], -in[0]};
+        })}) {
+    const ir::Graph graph = Build(inputs(0), formula);
+    const auto executable = Compile(graph);
+    for (int run = 0; run < 3; ++run) ExpectSameAsEvaluator(*executable, graph, inputs(run));
+  }
+}
+
+TEST_F(RunTest, GathersABatchFromPinnedAndPageableRows) {
+  for (const int64_t width : {5, 3'001, 50'001, 300'001}) {
+    SCOPED_TRACE(width);
+    const auto rows = [&](int count, bool pinned) {
+      const HostTensor values =
+          RandomTensor({DType::kF32, {count, width}}, count + (pinned ? 9 : 0));
+      if (!pinned) return values;
+      HostTensor copy = device_->NewHostTensor(values.type());
+      std::ranges::copy(values.bytes(), copy.mutable_bytes().begin());
+      return copy;
+    };
+    const Inputs first = {rows(1, false), RandomTensor({DType::kF32, {width}}, 1)};
+    const MoreRows more = {{rows(2, false), rows(1, true), rows(3, true), rows(4, false)}};
+    const StageInputs batch = {.tensors = first, .more_rows = more};
+    const ir::Graph graph =
+        Build(batch.Joined(), [](const Values& in) { return Values{in[0] + in[1]}; });
+    const HostTensor expected = Must(ir::Evaluate(graph, batch.Joined(), nullptr)).outputs[0];
+    const auto executable = Compile(graph, Tier::kGeneric);
+    for (int run = 0; run < 2; ++run) {
+      EXPECT_TRUE(
+          std::ranges::equal(Must(executable->Run(batch)).tensors[0].bytes(), expected.bytes()));
+    }
+  }
+}
+
 TEST_F(RunTest, TakesAnyNonZeroByteAsTrue) {
   const std::vector<uint8_t> bytes = {0, 1, 2, 128, 255, 0, 64, 0, 3, 0, 129};
   const Inputs inputs = {HostTensor::FromValues<uint8_t>({DType::kBool, {11}}, bytes)};

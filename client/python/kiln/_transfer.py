@@ -1,0 +1,94 @@
+"""A run whose tensors travel on several connections. transfer.proto has the steps."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import grpc
+
+from kiln import messages
+from kiln._calls import CHUNK_BYTES, Call, Converse, Operation, Turn
+from kiln._errors import KilnError
+from kiln._tensors import Bytes, Input, Outputs, Unfilled
+
+CONNECTIONS = 4
+
+_DATA_TAG = bytes([messages.Chunk.DATA_FIELD_NUMBER << 3 | 2])
+
+# Bytes of a tensor, after their offset in the transfer.
+Piece = tuple[int, Bytes]
+
+
+def _shares(tensors: Sequence[Bytes]) -> list[list[Piece]]:
+    """For each connection that is needed, a run of pieces."""
+    pieces, offset = [], 0
+    for data in tensors:
+        starts = range(0, data.size, CHUNK_BYTES)
+        pieces += [(offset + start, data[start : start + CHUNK_BYTES]) for start in starts]
+        offset += data.size
+    shares: list[list[Piece]] = [[] for _ in range(CONNECTIONS)]
+    for piece in pieces:
+        shares[piece[0] * CONNECTIONS // offset].append(piece)
+    return [share for share in shares if share]
+
+
+def _varint(number: int) -> bytes:
+    return (
+        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+    )
+
+
+def _encode_chunks(transfer: str, share: list[Piece]) -> Iterator[bytes]:
+    """A message would copy the data three times, and this copies it once."""
+    for offset, data in share:
+        head = messages.Chunk(transfer=transfer, offset=offset).SerializeToString()
+        yield b"".join((head, _DATA_TAG, _varint(data.size), data.data))
+
+
+class _Filler:
+    """Copies the replies of a Read call to their places."""
+
+    def __init__(self, share: list[Piece]) -> None:
+        self.unfilled = Unfilled([data for _, data in share])
+
+    def add(self, reply: Any) -> None:
+        self.unfilled.fill(reply.data)
+
+
+def _read(transfer: str, share: list[Piece], connection: int, timeout_s: float | None) -> Call:
+    size = sum(data.size for _, data in share)
+    request = messages.ReadRequest(transfer=transfer, offset=share[0][0], size_bytes=size)
+    return Call("Transfer.Read", request, timeout_s, partial(_Filler, share), connection)
+
+
+def run_in_parallel(
+    first: messages.RunRequest, inputs: Sequence[Input], timeout_s: float | None
+) -> Operation[Outputs]:
+    """Tries once. Raises ABORTED if the connections reach different servers."""
+    chunked = sum(tensor.data.size for tensor in inputs) > CHUNK_BYTES
+    first.inputs.extend(tensor.message(chunked) for tensor in inputs)
+    with closing((yield Converse("Kiln.RunParallel", timeout_s))) as conversation:
+        reply = yield Turn(conversation, first)
+        if chunked:
+            yield [
+                Call(
+                    "Transfer.Write",
+                    partial(_encode_chunks, reply.transfer, share),
+                    timeout_s,
+                    None,
+                    number,
+                )
+                for number, share in enumerate(_shares([tensor.data for tensor in inputs]))
+            ]
+            reply = yield Turn(conversation, messages.RunRequest())
+        received = Outputs()
+        received.add(reply)
+        if shares := _shares(received.take_unfilled()):
+            fillers = yield [
+                _read(reply.transfer, share, number, timeout_s)
+                for number, share in enumerate(shares)
+            ]
+            if any(filler.unfilled for filler in fillers):
+                raise KilnError("the server's reply ended early", grpc.StatusCode.DATA_LOSS)
+    return received
