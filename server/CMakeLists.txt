@@ -29,6 +29,10 @@ kiln_library(kiln_scheduler SOURCES scheduler/*.cc jobs/*.cc
   PUBLIC kiln_runtime
   PRIVATE kiln_batching kiln_log)
 
+kiln_library(kiln_transport SOURCES transport/*.cc
+  PUBLIC kiln_health_api
+  PRIVATE kiln_log kiln_wire)
+
 kiln_protobuf(kiln_job_proto PROTOS kiln/jobs/extras.proto)
 
 # ServerMain(), which a test program can run on a device of its own.
@@ -36,8 +40,8 @@ kiln_library(kiln_server
   SOURCES access/*.cc inference/*.cc names/*.cc rpc/*.cc flags.cc metrics.cc server_main.cc
           worker.cc
   PUBLIC kiln_scheduler kiln_log
-  PRIVATE kiln_inference_api kiln_job_proto kiln_names_api kiln_transfer prometheus-cpp::core
-          CLI11::CLI11 OpenSSL::SSL "${KILN_GRPC_REFLECTION}")
+  PRIVATE kiln_inference_api kiln_job_proto kiln_names_api kiln_transfer kiln_transport
+          prometheus-cpp::core CLI11::CLI11 OpenSSL::SSL "${KILN_GRPC_REFLECTION}")
 target_compile_definitions(kiln_server PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is slow to optimise.
 

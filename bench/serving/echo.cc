@@ -1,7 +1,8 @@
-// A bare gRPC echo: the least that a round trip can cost. It serves kiln.v1.Kiln/Run, with kilnd's
-// settings and the same load generator as `kiln bench`.
+// A bare gRPC echo. It serves kiln.v1.Kiln/Run, with kilnd's settings and the same load generator
+// as `kiln bench`: through gRPC's synchronous API, or on the event loop that kilnd has.
 //
 //   grpc-echo serve ADDRESS
+//   grpc-echo loop ADDRESS
 //   grpc-echo call ADDRESS CALLERS SECONDS REQUEST
 //
 // REQUEST is a file that holds a serialized RunRequest, so `call` can load any server of that call.
@@ -10,6 +11,7 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <fstream>
@@ -22,7 +24,8 @@
 #include "core/wire/mutex_checks.h"
 #include "core/wire/rpc_status.h"
 #include "kiln/v1/service.grpc.pb.h"
-#include "server/rpc/server_options.h"
+#include "server/transport/looped_server.h"
+#include "server/transport/server_options.h"
 
 namespace kiln {
 namespace {
@@ -42,6 +45,29 @@ int Serve(const std::string& address) {
   builder.AddListeningPort(address, grpc::InsecureServerCredentials()).RegisterService(&echo);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server) server->Wait();
+  return 1;
+}
+
+class LoopedEcho final : public MethodTable {
+ public:
+  LoopedEcho() : MethodTable(v1::Kiln::service_full_name()) {
+    AddLooped<v1::RunRequest, v1::RunResponse>(
+        "Run", [](Context& /*context*/, const v1::RunRequest& request, v1::RunResponse& response) {
+          response.set_chunk(request.chunk());
+          return grpc::Status::OK;
+        });
+  }
+};
+
+int ServeOnLoop(const std::string& address) {
+  std::vector<std::unique_ptr<MethodTable>> services;
+  services.push_back(std::make_unique<LoopedEcho>());
+  StallWatch stalls(std::chrono::minutes(1));
+  grpc::ServerBuilder builder;
+  ApplyServerOptions(builder);
+  builder.AddListeningPort(address, grpc::InsecureServerCredentials());
+  const LoopedServer server(builder, services, stalls, /*max_threads=*/1024);
+  if (server.is_serving()) pause();
   return 1;
 }
 
@@ -79,12 +105,14 @@ int main(int argc, char** argv) {
   kiln::TurnOffMutexChecks();
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() == 2 && words[0] == "serve") return kiln::Serve(words[1]);
+  if (words.size() == 2 && words[0] == "loop") return kiln::ServeOnLoop(words[1]);
   int callers = 0;
   double seconds = 0;
   if (words.size() == 5 && words[0] == "call" && absl::SimpleAtoi(words[2], &callers) &&
       callers > 0 && absl::SimpleAtod(words[3], &seconds)) {
     return kiln::Call(words[1], callers, seconds, words[4]);
   }
-  std::fputs("usage: grpc-echo serve ADDRESS | call ADDRESS CALLERS SECONDS REQUEST\n", stderr);
+  std::fputs("usage: grpc-echo serve|loop ADDRESS | call ADDRESS CALLERS SECONDS REQUEST\n",
+             stderr);
   return 2;
 }

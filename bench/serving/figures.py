@@ -7,6 +7,7 @@ import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,6 +20,8 @@ from tests.support.binaries import child_of
 
 CALLERS = 64
 LARGE_BYTES = 64 << 20
+ECHOES = ("echo", "looped-echo")
+ROUNDS = 5
 
 
 def line(what: str, measured: str, baseline: str, goal: str, met: bool) -> str:
@@ -53,16 +56,33 @@ def bert_request(rig: Rig) -> Any:
 def overhead(rig: Rig) -> Iterator[str]:
     rig.kiln("compile", rig.graph("tiny"), "--tune")
     request = messages.RunRequest(chunk=bytes(64))
-    with rig.quiet("kilnd", "echo"):
-        echo, kiln = rig.load("echo", request, 1, 0.6), bench(rig, "tiny", 1, 0.6)
-        met = kiln["p50_us"] <= echo["p50_us"] + 40
-        phases = "{mean_server_us:.0f} us in the server, {mean_run_us:.0f} running".format(**kiln)
-        measured = f"{traffic(kiln)}, {phases}, execute {kiln['execute_us']:.0f} us"
-        yield line("tiny graph, 1 caller", measured, f"echo {traffic(echo)}", "p50 + 40 us", met)
-        echo, kiln = rig.load("echo", request, CALLERS, 1), bench(rig, "tiny", CALLERS, 1)
-        share = kiln["calls_per_s"] / echo["calls_per_s"]
-        what, measured = f"tiny graph, {CALLERS} callers", f"{traffic(kiln)}, {share:.0%}"
-        yield line(what, measured, f"echo {traffic(echo)}", "70% of its rate", share >= 0.7)
+
+    def in_turns(callers: int) -> dict[str, Any]:
+        """Each server's median round. Where the threads land varies from one to the next."""
+        loads = {name: partial(rig.load, name, request) for name in ECHOES}
+        loads["kilnd"] = partial(bench, rig, "tiny")
+        rounds = [{name: load(callers, 0.4) for name, load in loads.items()} for _ in range(ROUNDS)]
+        return {
+            name: sorted((each[name] for each in rounds), key=itemgetter("p50_us"))[ROUNDS // 2]
+            for name in loads
+        }
+
+    with rig.quiet("kilnd", *ECHOES):
+        alone, crowded = in_turns(1), in_turns(CALLERS)
+    kiln = alone["kilnd"]
+    phases = "{mean_server_us:.0f} us in the server, {mean_run_us:.0f} running".format(**kiln)
+    measured = f"{traffic(kiln)}, {phases}, execute {kiln['execute_us']:.0f} us"
+    for echo in ECHOES:
+        baseline, met = traffic(alone[echo]), kiln["p50_us"] <= alone[echo]["p50_us"] + 40
+        yield line("tiny graph, 1 caller", measured, f"{echo} {baseline}", "p50 + 40 us", met)
+    for echo in ECHOES:
+        share = crowded["kilnd"]["calls_per_s"] / crowded[echo]["calls_per_s"]
+        what, measured = (
+            f"tiny graph, {CALLERS} callers",
+            f"{traffic(crowded['kilnd'])}, {share:.0%}",
+        )
+        baseline = f"{echo} {traffic(crowded[echo])}"
+        yield line(what, measured, baseline, "70% of its rate", share >= 0.7)
 
 
 def transport(rig: Rig) -> Iterator[str]:

@@ -20,7 +20,7 @@ class Rig:
         self.bin_dir, self.folder, self.device = bin_dir, folder, device
         self.small = device == "cpu"
         self.deadline = time.monotonic() + time_limit_s
-        names = ["kilnd", "echo", *PYTHON_SERVERS]
+        names = ["kilnd", "echo", "looped-echo", *PYTHON_SERVERS]
         self.ports = dict(zip(names, free_ports(len(names)), strict=True))
         self.processes: dict[str, Process] = {}
         self.digests: dict[str, str] = {}
@@ -35,7 +35,8 @@ class Rig:
             )
         flags = ["--device", self.device, "--state-dir", self.folder / "state"]
         self._start(["kilnd"], self.bin_dir / "kilnd", "--listen", self._address("kilnd"), *flags)
-        self._start(["echo"], self.bin_dir / "grpc-echo", "serve", self._address("echo"))
+        for name, verb in {"echo": "serve", "looped-echo": "loop"}.items():
+            self._start([name], self.bin_dir / "grpc-echo", verb, self._address(name))
 
     def stop(self) -> None:
         for process in self.processes.values():

@@ -8,9 +8,9 @@
 #include "core/wire/rpc_status.h"
 #include "inference/inference.grpc.pb.h"
 #include "server/inference/api.h"
-#include "server/rpc/method_table.h"
 #include "server/rpc/pipeline.h"
 #include "server/rpc/reception.h"
+#include "server/transport/method_table.h"
 
 namespace kiln::wire {
 
@@ -109,7 +109,7 @@ class Service final : public MethodTable {
     ForTenant("ModelMetadata", &Api::ModelMetadata);
     ForTenant("ModelConfig", &Api::ModelConfig);
     ForTenant("ModelStatistics", &Api::ModelStatistics);
-    AddUnary<InferCall, InferReply>("ModelInfer", std::bind_front(&Service::ModelInfer, this));
+    AddLooped<InferCall, InferReply>("ModelInfer", std::bind_front(&Service::ModelInfer, this));
     AddTwoWay<InferCall, StreamReply>("ModelStreamInfer",
                                       std::bind_front(&Service::ModelStreamInfer, this));
     ForTenant("RepositoryIndex", &Api::Index);
@@ -211,7 +211,7 @@ class Service final : public MethodTable {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeService(Api& api, const Reception& reception) {
+std::unique_ptr<MethodTable> MakeService(Api& api, const Reception& reception) {
   return std::make_unique<Service>(api, reception);
 }
 

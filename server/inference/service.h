@@ -2,12 +2,9 @@
 
 #include <memory>
 
-namespace grpc {
-class Service;
-}
-
 namespace kiln {
 
+class MethodTable;
 class Reception;
 
 namespace oip {
@@ -15,7 +12,7 @@ namespace oip {
 class Api;
 
 // inference.GRPCInferenceService. The arguments outlive it.
-std::unique_ptr<grpc::Service> MakeService(Api& api, const Reception& reception);
+std::unique_ptr<MethodTable> MakeService(Api& api, const Reception& reception);
 
 }  // namespace oip
 }  // namespace kiln

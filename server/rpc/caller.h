@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "absl/status/status.h"
+#include "server/catching_all.h"
 #include "server/scheduler/room.h"
 #include "server/scheduler/ticket.h"
 #include "server/store/graph_store.h"
@@ -20,17 +20,5 @@ struct Caller {
 
 // Differs from all others of this server, and almost surely from those of any other.
 std::string NewRequestId();
-
-// Runs a call's body, and turns whatever it throws into a status.
-template <typename Body>
-absl::Status CatchingAll(Body body) {
-  try {
-    return body();
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("the server is out of host memory; use smaller inputs");
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
-  }
-}
 
 }  // namespace kiln

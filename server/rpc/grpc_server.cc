@@ -1,11 +1,9 @@
 #include "server/rpc/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/resource_quota.h>
-#include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <optional>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -13,10 +11,10 @@
 #include "server/rpc/kiln_service.h"
 #include "server/rpc/model_services.h"
 #include "server/rpc/reception.h"
-#include "server/rpc/server_options.h"
-#include "server/rpc/stall_watch.h"
 #include "server/rpc/transfer_service.h"
 #include "server/supervisor/board.h"
+#include "server/transport/looped_server.h"
+#include "server/transport/server_options.h"
 
 namespace kiln {
 namespace {
@@ -44,8 +42,8 @@ struct GrpcServer::State {
 
   Reception reception;
   StallWatch stalls;
-  std::vector<std::unique_ptr<grpc::Service>> services;
-  std::unique_ptr<grpc::Server> server;
+  std::vector<std::unique_ptr<MethodTable>> services;
+  std::optional<LoopedServer> server;
 };
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Address& address,
@@ -56,7 +54,6 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Address& add
   if (!address.socket_path.empty() && IsListening(address.socket_path)) {
     return CannotListen(address, "it is in use");
   }
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   auto state =
@@ -69,15 +66,11 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Address& add
   // Calls in flight may take any time to finish.
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                              static_cast<int>(limits.max_age_s * 1000));
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(
-      static_cast<int>(api.scheduler().limits().max_requests) + kSpareThreads));
-  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
-  interceptors.push_back(state->stalls.WatchReplies());
-  builder.experimental().SetInterceptorCreators(std::move(interceptors));
-  for (const auto& service : state->services) builder.RegisterService(service.get());
-  state->server = builder.BuildAndStart();
-  if (!state->server) return CannotListen(address, "it is in use, or cannot be bound here");
-  state->server->GetHealthCheckService()->SetServingStatus("kiln.v1.Kiln", true);
+  state->server.emplace(builder, state->services, state->stalls,
+                        static_cast<int>(api.scheduler().limits().max_requests) + kSpareThreads);
+  if (!state->server->is_serving()) {
+    return CannotListen(address, "it is in use, or cannot be bound here");
+  }
 
   Address bound = address;
   if (bound.socket_path.empty()) bound.port = static_cast<uint16_t>(port);
@@ -87,9 +80,6 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Address& add
 GrpcServer::GrpcServer(Address address, std::unique_ptr<State> state)
     : address_(std::move(address)), state_(std::move(state)) {}
 
-GrpcServer::~GrpcServer() {
-  state_->server->GetHealthCheckService()->Shutdown();
-  state_->server->Shutdown(std::chrono::system_clock::now() + kDrainTime);
-}
+GrpcServer::~GrpcServer() { state_->server->Stop(kDrainTime); }
 
 }  // namespace kiln

@@ -3,9 +3,9 @@
 #include "core/transfer/packing.h"
 #include "kiln/v1/service.grpc.pb.h"
 #include "server/rpc/api.h"
-#include "server/rpc/method_table.h"
 #include "server/rpc/reception.h"
-#include "server/rpc/stall_watch.h"
+#include "server/transport/method_table.h"
+#include "server/transport/stall_watch.h"
 
 namespace kiln {
 
@@ -48,7 +48,9 @@ class Service final : public MethodTable {
     Unary("CreateGraph", &Api::CreateGraph);
     ClientStreaming("UploadBlobs", &Api::UploadBlobs);
     Unary("DescribeGraph", &Api::Describe);
-    Unary("Run", &Api::Run);
+    AddLooped<RunCall, RunReply>("Run", [this](Context& context, RunCall& call, RunReply& reply) {
+      return Call(context, "Run", &Api::Run, call, reply);
+    });
     TwoWay("RunChunked", &Api::RunChunked);
     TwoWay("RunParallel", &Api::RunParallel, kTimeToTransfer);
     AddTwoWay<RunCall, RunReply>("RunStream", std::bind_front(&Service::RunStream, this));
@@ -68,8 +70,8 @@ class Service final : public MethodTable {
   using Method = absl::Status (Api::*)(Caller&, In&, Out&);
 
   template <typename In, typename Out>
-  void Unary(const char* name, Method<In, Out> method) {
-    AddUnary<std::remove_const_t<In>, Out>(name, [=, this](Context& context, In& in, Out& out) {
+  void Unary(const char* name, Method<const In, Out> method) {
+    AddUnary<In, Out>(name, [=, this](Context& context, const In& in, Out& out) {
       return Call(context, name, method, in, out);
     });
   }
@@ -131,8 +133,8 @@ class Service final : public MethodTable {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeKilnService(Api& api, const Reception& reception,
-                                               StallWatch& stalls) {
+std::unique_ptr<MethodTable> MakeKilnService(Api& api, const Reception& reception,
+                                             StallWatch& stalls) {
   return std::make_unique<Service>(api, reception, stalls);
 }
 

@@ -2,18 +2,15 @@
 
 #include <memory>
 
-namespace grpc {
-class Service;
-}
-
 namespace kiln {
 
 class Api;
+class MethodTable;
 class Reception;
 class StallWatch;
 
 // kiln.v1.Kiln. The arguments outlive it.
-std::unique_ptr<grpc::Service> MakeKilnService(Api& api, const Reception& reception,
-                                               StallWatch& stalls);
+std::unique_ptr<MethodTable> MakeKilnService(Api& api, const Reception& reception,
+                                             StallWatch& stalls);
 
 }  // namespace kiln

@@ -7,45 +7,49 @@
 #include "server/names/repository.h"
 #include "server/rpc/api.h"
 #include "server/rpc/reception.h"
+#include "server/transport/method_table.h"
 
 namespace kiln {
 namespace {
 
-using grpc::ServerContext;
-
-class NamesService final : public v1::Names::Service {
+class NamesService final : public MethodTable {
  public:
   NamesService(NameRegistry& names, const Reception& reception)
-      : names_(names), reception_(reception) {}
-
-  grpc::Status SetName(ServerContext* context, const v1::SetNameRequest* request,
-                       v1::SetNameResponse* response) override {
-    return reception_.Handle(*context, "SetName", [&](const Caller& caller) -> absl::Status {
-      KILN_ASSIGN_OR_RETURN(
-          *response->mutable_graph(),
-          names_.Set(caller.tenant, request->graph(), NameRegistry::Lifetime::kStored));
-      return absl::OkStatus();
-    });
-  }
-  grpc::Status ListNames(ServerContext* context, const v1::ListNamesRequest* /*request*/,
-                         v1::ListNamesResponse* response) override {
-    return reception_.Handle(*context, "ListNames", [&](const Caller& caller) {
-      for (v1::NamedGraph& named : names_.List(caller.tenant)) {
-        *response->add_graphs() = std::move(named);
-      }
-      return absl::OkStatus();
-    });
-  }
-  grpc::Status RemoveName(ServerContext* context, const v1::RemoveNameRequest* request,
-                          v1::RemoveNameResponse* response) override {
-    return reception_.Handle(*context, "RemoveName", [&](const Caller& caller) {
-      const absl::StatusOr<bool> removed = names_.Remove(caller.tenant, request->name());
-      response->set_removed(removed.value_or(false));
-      return removed.status();
-    });
+      : MethodTable(v1::Names::service_full_name()), names_(names), reception_(reception) {
+    Unary("SetName", &NamesService::SetName);
+    Unary("ListNames", &NamesService::ListNames);
+    Unary("RemoveName", &NamesService::RemoveName);
   }
 
  private:
+  template <typename In, typename Out>
+  void Unary(const char* name,
+             absl::Status (NamesService::*method)(const Tenant&, const In&, Out&)) {
+    AddUnary<In, Out>(name, [=, this](Context& context, const In& in, Out& out) {
+      return reception_.Handle(context, name, [&](const Caller& caller) {
+        return (this->*method)(caller.tenant, in, out);
+      });
+    });
+  }
+
+  absl::Status SetName(const Tenant& tenant, const v1::SetNameRequest& request,
+                       v1::SetNameResponse& response) {
+    KILN_ASSIGN_OR_RETURN(*response.mutable_graph(),
+                          names_.Set(tenant, request.graph(), NameRegistry::Lifetime::kStored));
+    return absl::OkStatus();
+  }
+  absl::Status ListNames(const Tenant& tenant, const v1::ListNamesRequest& /*empty*/,
+                         v1::ListNamesResponse& response) {
+    for (v1::NamedGraph& named : names_.List(tenant)) *response.add_graphs() = std::move(named);
+    return absl::OkStatus();
+  }
+  absl::Status RemoveName(const Tenant& tenant, const v1::RemoveNameRequest& request,
+                          v1::RemoveNameResponse& response) {
+    const absl::StatusOr<bool> removed = names_.Remove(tenant, request.name());
+    response.set_removed(removed.value_or(false));
+    return removed.status();
+  }
+
   NameRegistry& names_;
   const Reception& reception_;
 };
@@ -86,9 +90,8 @@ absl::Status ModelServices::TakeOver(bool warm_up_later_names) {
   });
 }
 
-std::vector<std::unique_ptr<grpc::Service>> ModelServices::MakeServices(
-    const Reception& reception) {
-  std::vector<std::unique_ptr<grpc::Service>> services;
+std::vector<std::unique_ptr<MethodTable>> ModelServices::MakeServices(const Reception& reception) {
+  std::vector<std::unique_ptr<MethodTable>> services;
   services.push_back(std::make_unique<NamesService>(state_->names, reception));
   services.push_back(oip::MakeService(state_->inference, reception));
   return services;

@@ -7,13 +7,10 @@
 #include "absl/status/status.h"
 #include "server/store/graph_store.h"
 
-namespace grpc {
-class Service;
-}
-
 namespace kiln {
 
 class Api;
+class MethodTable;
 class Reception;
 
 // The services that deal in names: kiln.v1.Names and the Open Inference Protocol.
@@ -30,7 +27,7 @@ class ModelServices {
   absl::Status TakeOver(bool warm_up_later_names);
 
   // This and `reception` outlive them.
-  std::vector<std::unique_ptr<grpc::Service>> MakeServices(const Reception& reception);
+  std::vector<std::unique_ptr<MethodTable>> MakeServices(const Reception& reception);
 
  private:
   struct State;

@@ -2,8 +2,8 @@
 
 #include "core/status.h"
 #include "kiln/v1/transfer.pb.h"
-#include "server/rpc/method_table.h"
 #include "server/rpc/reception.h"
+#include "server/transport/method_table.h"
 
 namespace kiln {
 namespace {
@@ -57,8 +57,7 @@ class TransferService final : public MethodTable {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeTransferService(Transfers& transfers,
-                                                   const Reception& reception) {
+std::unique_ptr<MethodTable> MakeTransferService(Transfers& transfers, const Reception& reception) {
   return std::make_unique<TransferService>(transfers, reception);
 }
 

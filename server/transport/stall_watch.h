@@ -7,7 +7,9 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
+#include <vector>
 
 namespace kiln {
 
@@ -34,8 +36,13 @@ class StallWatch {
 
   explicit StallWatch(std::chrono::seconds patience);
 
-  // Watches every message that a server sends, those of unary calls too, which no handler sees.
-  std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> WatchReplies();
+  // The time beyond the patience that a message of this size gets.
+  static std::chrono::seconds TimeToSend(size_t bytes);
+
+  // Watches every message that a server sends, those of unary calls too, which no handler sees. The
+  // methods with these paths watch their own.
+  std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> WatchReplies(
+      std::vector<std::string> exempt);
 
  private:
   void CancelStalled();

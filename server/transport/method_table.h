@@ -8,12 +8,20 @@
 #include <deque>
 #include <string>
 #include <utility>
+#include <vector>
+
+#include "server/transport/looped_method.h"
 
 namespace kiln {
 
-// A service of gRPC's synchronous API, whose round trip is the shortest for one caller. Unlike
-// generated code, it lets a method take any type that has grpc::SerializationTraits.
+// A service whose methods each hold a thread until they are done. Unlike generated code, it lets a
+// method take any type that has grpc::SerializationTraits.
 class MethodTable : public grpc::Service {
+ public:
+  const std::string& name() const { return service_; }
+  // The server must have each of these served.
+  const std::vector<LoopedMethod>& looped_methods() const { return looped_; }
+
  protected:
   using Context = grpc::ServerContext;
 
@@ -23,11 +31,34 @@ class MethodTable : public grpc::Service {
 
   template <typename In, typename Out, typename Body>
   void AddUnary(const char* name, Body body) {
-    // gRPC made the request for this call alone, so the body may take from it.
     Add<grpc::internal::RpcMethodHandler<MethodTable, In, Out>>(
         name, Kind::NORMAL_RPC, [body](MethodTable*, Context* context, const In* in, Out* out) {
-          return body(*context, const_cast<In&>(*in), *out);
+          return body(*context, *in, *out);
         });
+  }
+
+  // A unary method whose every microsecond counts.
+  template <typename In, typename Out, typename Body>
+  void AddLooped(const char* name, Body body) {
+    const auto index = static_cast<int>(paths_.size());
+    AddPath(name, Kind::NORMAL_RPC, nullptr);
+    MarkMethodRaw(index);
+    const auto expect = [this, index](Context& context, grpc::ByteBuffer& request,
+                                      LoopedMethod::Responder& responder,
+                                      grpc::ServerCompletionQueue& queue, void* tag) {
+      RequestAsyncUnary(index, &context, &request, &responder, &queue, &queue, tag);
+    };
+    const auto answer = [body](Context& context, grpc::ByteBuffer& request,
+                               grpc::ByteBuffer& reply) {
+      In in;
+      Out out;
+      grpc::Status status = grpc::SerializationTraits<In>::Deserialize(&request, &in);
+      if (status.ok()) status = body(context, in, out);
+      bool owns_reply = false;
+      return status.ok() ? grpc::SerializationTraits<Out>::Serialize(out, &reply, &owns_reply)
+                         : status;
+    };
+    looped_.push_back({paths_.back(), expect, answer});
   }
 
   template <typename In, typename Out, typename Body>
@@ -63,13 +94,17 @@ class MethodTable : public grpc::Service {
 
   template <typename Handler, typename Function>
   void Add(const char* name, Kind kind, Function function) {
+    AddPath(name, kind, new Handler(std::move(function), this));
+  }
+
+  void AddPath(const char* name, Kind kind, grpc::internal::MethodHandler* handler) {
     const std::string& path = paths_.emplace_back("/" + service_ + "/" + name);
-    AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), kind,
-                                                   new Handler(std::move(function), this)));
+    AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), kind, handler));
   }
 
   const std::string service_;
   std::deque<std::string> paths_;  // gRPC keeps only pointers to them.
+  std::vector<LoopedMethod> looped_;
 };
 
 }  // namespace kiln

@@ -1,8 +1,10 @@
-#include "server/rpc/stall_watch.h"
+#include "server/transport/stall_watch.h"
 
 #include <grpcpp/support/byte_buffer.h>
 
+#include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "server/log.h"
 #include "server/periodic.h"
@@ -24,7 +26,7 @@ class ReplyWatcher final : public grpc::experimental::Interceptor {
   void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
     if (batch->QueryInterceptionHookPoint(InterceptionHookPoints::PRE_SEND_MESSAGE)) {
       const size_t bytes = batch->GetSerializedSendMessage()->Length();
-      wait_.emplace(watch_, call_, std::chrono::seconds(bytes / kSlowestBytesPerSecond));
+      wait_.emplace(watch_, call_, StallWatch::TimeToSend(bytes));
     } else if (batch->QueryInterceptionHookPoint(InterceptionHookPoints::POST_SEND_MESSAGE)) {
       wait_.reset();
     }
@@ -39,15 +41,19 @@ class ReplyWatcher final : public grpc::experimental::Interceptor {
 
 class Factory final : public grpc::experimental::ServerInterceptorFactoryInterface {
  public:
-  explicit Factory(StallWatch& watch) : watch_(watch) {}
+  Factory(StallWatch& watch, std::vector<std::string> exempt)
+      : watch_(watch), exempt_(std::move(exempt)) {}
 
   grpc::experimental::Interceptor* CreateServerInterceptor(
       grpc::experimental::ServerRpcInfo* info) override {
+    if (info->method() != nullptr && std::ranges::count(exempt_, info->method()) > 0)
+      return nullptr;
     return new ReplyWatcher(watch_, *info->server_context());
   }
 
  private:
   StallWatch& watch_;
+  const std::vector<std::string> exempt_;
 };
 
 }  // namespace
@@ -67,8 +73,13 @@ StallWatch::Wait::~Wait() {
 StallWatch::StallWatch(std::chrono::seconds patience)
     : patience_(patience), sweeper_(Periodically(kSweepPeriod, [this] { CancelStalled(); })) {}
 
-std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> StallWatch::WatchReplies() {
-  return std::make_unique<Factory>(*this);
+std::chrono::seconds StallWatch::TimeToSend(size_t bytes) {
+  return std::chrono::seconds(bytes / kSlowestBytesPerSecond);
+}
+
+std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> StallWatch::WatchReplies(
+    std::vector<std::string> exempt) {
+  return std::make_unique<Factory>(*this, std::move(exempt));
 }
 
 void StallWatch::CancelStalled() {

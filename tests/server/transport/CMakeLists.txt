@@ -1,0 +1,1 @@
+kiln_test(transport_test SOURCES *.cc LINK kiln_transport)
