@@ -1,7 +1,9 @@
 """The Python package against a real server."""
 
 import asyncio
+import contextlib
 import dataclasses
+import hashlib
 import os
 import shutil
 import subprocess
@@ -16,6 +18,8 @@ import pytest
 import torch
 
 import kiln
+from kiln._graph_file import GraphFile
+from kiln._transfer import _data_of
 from scripts import python_messages
 
 X, SHIFT = np.array([[1, 2, 3]], np.float32), np.array([4, 5])
@@ -77,6 +81,28 @@ def test_digests_are_those_of_the_cpp_client(server, remote, graph, tmp_path):
     digest = remote.load(rezipped).info.digest
     assert digest == server.json("inspect", graph("linear"))["digest"]
     assert remote.load(digest).info.weight_count == 2
+
+
+def test_the_parts_of_an_archive_are_hashed_side_by_side(graph, tmp_path):
+    shutil.copy(graph("linear"), path := tmp_path / "many.pt2")
+    added = {f"data/weights/extra_{i}": os.urandom(9000) for i in range(2000)}
+    with zipfile.ZipFile(path, "a") as archive:
+        for name, data in added.items():
+            archive.writestr(f"linear/{name}", data)
+    with contextlib.closing(GraphFile(path)) as file:
+        digests = {part.name: part.digest for part in file.manifest().parts}
+    for name, data in added.items():
+        assert digests[name] == f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+@pytest.mark.parametrize("size", [0, 1, 127, 128, 70_000])
+def test_a_chunks_data_is_found_whatever_the_order_of_its_fields(size):
+    data = os.urandom(size)
+    head = kiln.messages.Chunk(transfer="t" * 200, offset=1 << 40).SerializeToString()
+    body = kiln.messages.Chunk(data=data).SerializeToString()
+    unknown_field = b"\x78\x01"
+    for encoded in (head + body, body, body + head, unknown_field + head + body):
+        assert _data_of(encoded) == data
 
 
 @pytest.mark.parametrize(("size", "connections"), [(1_300_001, 1), (5_000_001, 5)])

@@ -73,16 +73,17 @@ def _serialize(request: Any) -> Any:
 
 
 def _bind_methods(channel: grpc.Channel | grpc.aio.Channel) -> dict[str, Any]:
-    """gRPC's callable for each method of the API."""
+    """gRPC's callable for each method of the API. A Chunk is left as the bytes that came."""
     methods = {}
     for service in messages.DESCRIPTOR.services_by_name.values():
         for method in service.methods:
             streams = (method.client_streaming, method.server_streaming)
             kind = "_".join("stream" if streaming else "unary" for streaming in streams)
+            reply = getattr(messages, method.output_type.name)
             methods[f"{service.name}.{method.name}"] = getattr(channel, kind)(
                 f"/{service.full_name}/{method.name}",
                 request_serializer=_serialize,
-                response_deserializer=getattr(messages, method.output_type.name).FromString,
+                response_deserializer=None if reply is messages.Chunk else reply.FromString,
             )
     return methods
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -91,7 +92,9 @@ class GraphFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._zip: ZipFile | None = None
+        # One for each reader: Python 3.12 mixes up the reads of threads that share one.
+        self._archives: list[ZipFile] = []
+        self._idle_archives: deque[ZipFile] = deque()
         self._entries: dict[str, ZipInfo] = {}
         self._files: dict[str, Path] = {}
         with path.open("rb") as file:
@@ -103,9 +106,8 @@ class GraphFile:
         self.parts = [*self._entries, *self._files]
 
     def _open_archive(self) -> None:
-        with _reading(self._path):
-            self._zip = ZipFile(self._path)
-        names = {entry.filename.replace("\\", "/"): entry for entry in self._zip.infolist()}
+        with self._archive() as archive:
+            names = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
         entries = {name: entry for name, entry in names.items() if not _is_litter(name)}
         self._entries = _pt2_parts(entries) or _onnx_parts(entries)
         if not self._entries:
@@ -115,15 +117,25 @@ class GraphFile:
                 'torch.export.save(torch.export.export(model, args), "model.pt2")'
             )
 
+    @contextlib.contextmanager
+    def _archive(self) -> Iterator[ZipFile]:
+        with _reading(self._path):
+            try:
+                archive = self._idle_archives.pop()
+            except IndexError:
+                self._archives.append(archive := ZipFile(self._path))
+            yield archive
+        self._idle_archives.append(archive)
+
     def close(self) -> None:
-        if self._zip:
-            self._zip.close()
+        for archive in self._archives:
+            archive.close()
 
     def read(self, part: str) -> Iterator[bytes]:
-        if self._zip is None:
+        if part in self._files:
             yield from read_pieces(self._files[part])
             return
-        with _reading(self._path), self._zip.open(self._entries[part]) as entry:
+        with self._archive() as archive, archive.open(self._entries[part]) as entry:
             yield from iter(lambda: entry.read(CHUNK_BYTES), b"")
 
     def manifest(self) -> messages.Manifest:

@@ -122,7 +122,7 @@ class Unfilled:
     def __bool__(self) -> bool:
         return bool(self.spaces)
 
-    def fill(self, data: bytes) -> None:
+    def fill(self, data: bytes | memoryview) -> None:
         chunk = np.frombuffer(data, np.uint8)
         while chunk.size and self.spaces:
             space = self.spaces.popleft()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 import grpc
 
@@ -14,7 +13,12 @@ from kiln._tensors import Bytes, Input, Outputs, Unfilled
 
 CONNECTIONS = 4
 
-_DATA_TAG = bytes([messages.Chunk.DATA_FIELD_NUMBER << 3 | 2])
+_SIZED = 2  # The wire type of strings and bytes.
+_DATA_TAG = bytes([messages.Chunk.DATA_FIELD_NUMBER << 3 | _SIZED])
+_HEAD_TAGS = (
+    messages.Chunk.TRANSFER_FIELD_NUMBER << 3 | _SIZED,
+    messages.Chunk.OFFSET_FIELD_NUMBER << 3,
+)
 
 # Bytes of a tensor, after their offset in the transfer.
 Piece = tuple[int, Bytes]
@@ -46,14 +50,35 @@ def _encode_chunks(transfer: str, share: list[Piece]) -> Iterator[bytes]:
         yield b"".join((head, _DATA_TAG, _varint(data.size), data.data))
 
 
+def _read_varint(encoded: bytes, at: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    if encoded[at] < 0x80:
+        return encoded[at], at + 1
+    rest, end = _read_varint(encoded, at + 1)
+    return encoded[at] & 0x7F | rest << 7, end
+
+
+def _data_of(chunk: bytes) -> bytes | memoryview:
+    """A message would copy the data twice while it holds the interpreter's lock."""
+    at = 0
+    while at < len(chunk) and (tag := chunk[at]) in _HEAD_TAGS:
+        number, at = _read_varint(chunk, at + 1)
+        at += number if tag & 7 == _SIZED else 0
+    if chunk[at : at + 1] == _DATA_TAG:
+        size, at = _read_varint(chunk, at + 1)
+        if at + size == len(chunk):
+            return memoryview(chunk)[at:]
+    return messages.Chunk.FromString(chunk).data
+
+
 class _Filler:
     """Copies the replies of a Read call to their places."""
 
     def __init__(self, share: list[Piece]) -> None:
         self.unfilled = Unfilled([data for _, data in share])
 
-    def add(self, reply: Any) -> None:
-        self.unfilled.fill(reply.data)
+    def add(self, reply: bytes) -> None:
+        self.unfilled.fill(_data_of(reply))
 
 
 def _read(transfer: str, share: list[Piece], connection: int, timeout_s: float | None) -> Call:
