@@ -100,7 +100,8 @@ class Channels(Generic[Channel]):
     """A client's connections, each made on its first use. Thread-safe."""
 
     def __init__(self, open_channel: Callable[[], Channel]) -> None:
-        self._open, self._lock = open_channel, threading.Lock()
+        self._open: Callable[[], Channel] = open_channel
+        self._lock = threading.Lock()
         self._made: dict[int | None, tuple[Channel, dict[str, Any]]] = {}
 
     def method(self, name: str, side_connection: int | None = None) -> Any:
