@@ -1,0 +1,5 @@
+add_library(kiln_grpc_order OBJECT grpc_order.cc)
+target_link_libraries(kiln_grpc_order PRIVATE PkgConfig::KilnGrpc)
+if(KILN_SANITIZERS MATCHES thread)
+  target_link_libraries(kilnd PRIVATE kiln_grpc_order)
+endif()
