@@ -37,8 +37,8 @@ kiln_protobuf(kiln_job_proto PROTOS kiln/jobs/extras.proto)
 
 # ServerMain(), which a test program can run on a device of its own.
 kiln_library(kiln_server
-  SOURCES access/*.cc inference/*.cc names/*.cc rpc/*.cc flags.cc metrics.cc server_main.cc
-          worker.cc
+  SOURCES access/*.cc inference/*.cc names/*.cc rpc/*.cc flags.cc heap_trimmer.cc metrics.cc
+          server_main.cc worker.cc
   PUBLIC kiln_scheduler kiln_log
   PRIVATE kiln_inference_api kiln_job_proto kiln_names_api kiln_transfer kiln_transport
           prometheus-cpp::core CLI11::CLI11 OpenSSL::SSL "${KILN_GRPC_REFLECTION}")

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/status.h"
 #include "server/access/access.h"
+#include "server/heap_trimmer.h"
 #include "server/log.h"
 #include "server/rpc/api.h"
 #include "server/rpc/grpc_server.h"
@@ -52,6 +53,7 @@ absl::Status RunWorker(ServerFlags flags, const DeviceFactory& open_device, Link
   Board& board = own_board ? *own_board : supervisor->board();
   if (board.has_served) PrepareToTakeOver(board.choices, flags);
 
+  const std::jthread trimmer = TrimHeapAsItGrows();
   KILN_ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
   KILN_ASSIGN_OR_RETURN(const StateDir state, StateDir::Open(flags.state_dir));
   KILN_ASSIGN_OR_RETURN(const auto cache,
