@@ -11,7 +11,9 @@ from kiln._calls import CHUNK_BYTES, Call, Converse, Operation, Turn
 from kiln._errors import KilnError
 from kiln._tensors import Bytes, Input, Outputs, Unfilled
 
-CONNECTIONS = 4
+# More of either would only wait for the interpreter's lock, under which grpcio copies.
+_WRITERS = 2
+_READERS = 4
 
 _SIZED = 2  # The wire type of strings and bytes.
 _DATA_TAG = bytes([messages.Chunk.DATA_FIELD_NUMBER << 3 | _SIZED])
@@ -24,16 +26,16 @@ _HEAD_TAGS = (
 Piece = tuple[int, Bytes]
 
 
-def _shares(tensors: Sequence[Bytes]) -> list[list[Piece]]:
+def _shares(tensors: Sequence[Bytes], connections: int) -> list[list[Piece]]:
     """For each connection that is needed, a run of pieces."""
     pieces, offset = [], 0
     for data in tensors:
         starts = range(0, data.size, CHUNK_BYTES)
         pieces += [(offset + start, data[start : start + CHUNK_BYTES]) for start in starts]
         offset += data.size
-    shares: list[list[Piece]] = [[] for _ in range(CONNECTIONS)]
+    shares: list[list[Piece]] = [[] for _ in range(connections)]
     for piece in pieces:
-        shares[piece[0] * CONNECTIONS // offset].append(piece)
+        shares[piece[0] * connections // offset].append(piece)
     return [share for share in shares if share]
 
 
@@ -96,6 +98,7 @@ def run_in_parallel(
     with closing((yield Converse("Kiln.RunParallel", timeout_s))) as conversation:
         reply = yield Turn(conversation, first)
         if chunked:
+            shares = _shares([tensor.data for tensor in inputs], _WRITERS)
             yield [
                 Call(
                     "Transfer.Write",
@@ -104,12 +107,12 @@ def run_in_parallel(
                     None,
                     number,
                 )
-                for number, share in enumerate(_shares([tensor.data for tensor in inputs]))
+                for number, share in enumerate(shares)
             ]
             reply = yield Turn(conversation, messages.RunRequest())
         received = Outputs()
         received.add(reply)
-        if shares := _shares(received.take_unfilled()):
+        if shares := _shares(received.take_unfilled(), _READERS):
             fillers = yield [
                 _read(reply.transfer, share, number, timeout_s)
                 for number, share in enumerate(shares)
