@@ -4,8 +4,9 @@
 
 namespace kiln {
 
-// Returns freed memory to the system, for as long as the result lives. Each of malloc's arenas
-// would keep its own peak, and the threads that take large calls wander over them all.
+// Returns freed memory to the system, for as long as the result lives. After KeepFreedPages() each
+// of malloc's arenas keeps its own peak, and the threads that take large calls wander over them
+// all.
 [[nodiscard]] std::jthread TrimHeapAsItGrows();
 
 }  // namespace kiln

@@ -51,7 +51,8 @@ void Announce(const ServerFlags& flags, const Address& address, const Device& de
 absl::Status RunWorker(ServerFlags flags, const DeviceFactory& open_device, Link* supervisor) {
   const auto own_board = supervisor == nullptr ? std::make_unique<Board>() : nullptr;
   Board& board = own_board ? *own_board : supervisor->board();
-  if (board.has_served) PrepareToTakeOver(board.choices, flags);
+  const bool takes_over = supervisor != nullptr && board.has_served;
+  if (takes_over) PrepareToTakeOver(board.choices, flags);
 
   const std::jthread trimmer = TrimHeapAsItGrows();
   KILN_ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
@@ -68,10 +69,11 @@ absl::Status RunWorker(ServerFlags flags, const DeviceFactory& open_device, Link
            .max_unnamed_bytes = flags.max_unnamed_bytes,
            .max_run_time = std::chrono::seconds(flags.max_run_s)});
   ModelServices models(api, store, state, flags.models);
-  KILN_RETURN_IF_ERROR(board.has_served ? models.TakeOver(!flags.lazy_names)
-                                        : models.Load(!flags.lazy_names));
+  KILN_RETURN_IF_ERROR(takes_over ? models.TakeOver(supervisor->handover(), !flags.lazy_names)
+                                  : models.Load(!flags.lazy_names));
   std::jthread metrics;
   if (supervisor != nullptr) {
+    models.KeepUp(supervisor->handover());
     metrics = supervisor->AnswerWithMetrics(std::bind_front(&Api::MetricsText, &api));
   }
   KILN_ASSIGN_OR_RETURN(const auto server,

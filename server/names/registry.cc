@@ -114,6 +114,15 @@ struct NameRegistry::Names {
   std::map<std::string, v1::NamedGraph> in_effect;
   std::map<std::string, Stored> stored;  // As last read, by the store's key.
   FolderWatch watch;
+  std::set<std::string> unstored;  // Of those in effect.
+  std::function<void(const v1::ListNamesResponse&)> watcher;
+
+  void ShowUnstored() const {
+    if (!watcher) return;
+    v1::ListNamesResponse list;
+    for (const std::string& name : unstored) *list.add_graphs() = in_effect.at(name);
+    watcher(list);
+  }
 };
 
 NameRegistry::NameRegistry(NameStore store, Catalog& catalog, Scheduler& scheduler)
@@ -161,7 +170,7 @@ absl::StatusOr<v1::NamedGraph> NameRegistry::Set(const Tenant& tenant, v1::Named
     KILN_RETURN_IF_ERROR(store_.Put(tenant, key, graph->digest, named.SerializeAsString()));
     names.stored[key] = {named.SerializeAsString(), named.name()};
   }
-  KILN_RETURN_IF_ERROR(Publish(names, named));
+  KILN_RETURN_IF_ERROR(Publish(names, named, lifetime));
   LogInfo(absl::StrCat("'", named.name(), "' version ", named.version(), " of tenant '",
                        tenant.name, "' is ", named.digest()));
   return named;
@@ -172,7 +181,7 @@ absl::Status NameRegistry::SetUnloaded(const Tenant& tenant, const v1::NamedGrap
   Names& names = NamesOf(tenant);
   const std::lock_guard lock(names.mutex);
   KILN_RETURN_IF_ERROR(FollowRecord(names, NameStore::KeyOf(named.name())));
-  return Publish(names, named);
+  return Publish(names, named, Lifetime::kUntilExit);
 }
 
 absl::StatusOr<bool> NameRegistry::Remove(const Tenant& tenant, const std::string& name) {
@@ -193,6 +202,14 @@ std::vector<v1::NamedGraph> NameRegistry::List(const Tenant& tenant) {
   std::vector<v1::NamedGraph> list;
   for (const auto& [name, named] : names.in_effect) list.push_back(named);
   return list;
+}
+
+void NameRegistry::WatchUnstored(const Tenant& tenant,
+                                 std::function<void(const v1::ListNamesResponse&)> watcher) {
+  Names& names = NamesOf(tenant);
+  const std::lock_guard lock(names.mutex);
+  names.watcher = std::move(watcher);
+  names.ShowUnstored();
 }
 
 NameRegistry::Names& NameRegistry::NamesOf(const Tenant& tenant) {
@@ -254,7 +271,8 @@ absl::Status NameRegistry::FollowRecord(Names& names, const std::string& key) {
   stored->second.record = record.value_or("");
 
   v1::NamedGraph named;
-  if (!record.ok() || !named.ParseFromString(*record) || !Publish(names, named).ok()) {
+  if (!record.ok() || !named.ParseFromString(*record) ||
+      !Publish(names, named, Lifetime::kStored).ok()) {
     // A server that has the name goes on serving it.
     LogWarning(absl::StrCat("ignoring the damaged name record ", key, " of tenant '",
                             names.tenant.name, "'; push that name again"));
@@ -267,15 +285,19 @@ absl::Status NameRegistry::FollowRecord(Names& names, const std::string& key) {
   return absl::OkStatus();
 }
 
-absl::Status NameRegistry::Publish(Names& names, const v1::NamedGraph& named) {
+absl::Status NameRegistry::Publish(Names& names, const v1::NamedGraph& named, Lifetime lifetime) {
   KILN_ASSIGN_OR_RETURN(Alias alias, AliasOf(named));
   catalog_.SetName(names.tenant, named.name(), std::move(alias));
   names.in_effect[named.name()] = named;
+  const bool was_unstored = names.unstored.erase(named.name()) > 0;
+  if (lifetime == Lifetime::kUntilExit) names.unstored.insert(named.name());
+  if (was_unstored || lifetime == Lifetime::kUntilExit) names.ShowUnstored();
   return absl::OkStatus();
 }
 
 bool NameRegistry::Withdraw(Names& names, const std::string& name) {
   catalog_.RemoveName(names.tenant, name);
+  if (names.unstored.erase(name) > 0) names.ShowUnstored();
   return names.in_effect.erase(name) > 0;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -43,6 +44,9 @@ class NameRegistry {
   // False if there was no such name.
   absl::StatusOr<bool> Remove(const Tenant& tenant, const std::string& name);
   std::vector<v1::NamedGraph> List(const Tenant& tenant);
+  // Shows `watcher` the tenant's names that last until exit: now, and within each change to them.
+  void WatchUnstored(const Tenant& tenant,
+                     std::function<void(const v1::ListNamesResponse&)> watcher);
 
  private:
   struct Names;
@@ -55,7 +59,7 @@ class NameRegistry {
   absl::Status FollowFolder(Names& names);
   // Puts into effect whatever has happened to one record since it was last read.
   absl::Status FollowRecord(Names& names, const std::string& key);
-  absl::Status Publish(Names& names, const v1::NamedGraph& named);
+  absl::Status Publish(Names& names, const v1::NamedGraph& named, Lifetime lifetime);
   bool Withdraw(Names& names, const std::string& name);
 
   absl::Status WarmUp(const Tenant& tenant, const v1::NamedGraph& named);

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/manifest.h"
 #include "core/status.h"
+#include "core/wire/manifest_codec.h"
 #include "server/log.h"
 #include "server/runtime/catalog.h"
 #include "server/supervisor/quarantine.h"
@@ -36,16 +37,24 @@ absl::Status Repository::LoadFolder(const Tenant& tenant) {
   return absl::OkStatus();
 }
 
-void Repository::NameFolder(const Tenant& tenant) {
-  const auto models = Scan(tenant);
-  if (!models.ok()) return LogError(std::string(models.status().message()));
-  for (const auto& [name, file] : *models) {
-    const absl::StatusOr<Manifest> manifest =
-        store_.PutFile(tenant, file.path, /*with_external_data=*/true);
-    const absl::Status status =
-        manifest.ok() ? NameUnloaded(tenant, name, file.version, *manifest) : manifest.status();
-    if (!status.ok()) LogError(absl::StrCat(file.path.string(), ": ", status.message()));
-  }
+void Repository::Resume(const Tenant& tenant, const v1::NamedGraph& named) {
+  const absl::Status status = [&]() -> absl::Status {
+    KILN_RETURN_IF_ERROR(names_.SetUnloaded(tenant, named));
+    KILN_ASSIGN_OR_RETURN(const Digest digest, wire::DecodeDigest(named.digest()));
+    const absl::StatusOr<Manifest> manifest = store_.GetManifest(tenant, digest);
+    const bool is_stored = manifest.ok() && store_.AbsentBlobs(tenant, *manifest).empty();
+    return is_stored ? absl::OkStatus() : ReadAgain(tenant, named.name());
+  }();
+  if (!status.ok()) LogError(absl::StrCat("'", named.name(), "': ", status.message()));
+}
+
+absl::Status Repository::ReadAgain(const Tenant& tenant, const std::string& name) {
+  KILN_ASSIGN_OR_RETURN(const auto models, Scan(tenant));
+  const auto file = models.find(name);
+  if (file == models.end()) return absl::NotFoundError("it is no longer in the models folder");
+  KILN_ASSIGN_OR_RETURN(const Manifest manifest,
+                        store_.PutFile(tenant, file->second.path, /*with_external_data=*/true));
+  return NameUnloaded(tenant, name, file->second.version, manifest);
 }
 
 absl::Status Repository::LoadFile(const Tenant& tenant, const std::string& name,

@@ -26,8 +26,9 @@ class Repository {
   // The folder stays the record of these names, so they are not stored. A quarantined graph does
   // not keep the server from starting, and its name works once that is lifted.
   absl::Status LoadFolder(const Tenant& tenant);
-  // The same, but it loads no graph, and a file that cannot be read is only logged.
-  void NameFolder(const Tenant& tenant);
+  // Brings back one of those names as an earlier worker had it, and loads nothing. Its file is read
+  // only if the graph has been evicted since. A failure is only logged.
+  void Resume(const Tenant& tenant, const v1::NamedGraph& named);
   absl::Status LoadFile(const Tenant& tenant, const std::string& name, const ModelFile& file);
 
   absl::Status LoadBytes(const Tenant& tenant, const std::string& name, int64_t version,
@@ -38,6 +39,7 @@ class Repository {
 
   absl::Status Load(const Tenant& tenant, const std::string& name, const ModelFile& file,
                     IfQuarantined if_quarantined);
+  absl::Status ReadAgain(const Tenant& tenant, const std::string& name);
   absl::Status NameUnloaded(const Tenant& tenant, const std::string& name, int64_t version,
                             const Manifest& manifest);
   absl::Status Name(const Tenant& tenant, const std::string& name, int64_t version,

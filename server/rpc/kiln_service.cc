@@ -79,14 +79,14 @@ class Service final : public MethodTable {
   template <typename In, typename Out>
   void ClientStreaming(const char* name, Method<const Receiver<In>, Out> method) {
     AddClientStreaming<In, Out>(name, [=, this](Context& context, auto& stream, Out& out) {
-      return Call(context, name, method, ReceiverOf<In>(context, stream), out);
+      return this->Call(context, name, method, ReceiverOf<In>(context, stream), out);
     });
   }
 
   template <typename In, typename Out>
   void ServerStreaming(const char* name, Method<const In, const Sender<Out>> method) {
     AddServerStreaming<In, Out>(name, [=, this](Context& context, const In& in, auto& stream) {
-      return Call(context, name, method, in, SenderOf<Out>(stream));
+      return this->Call(context, name, method, in, SenderOf<Out>(stream));
     });
   }
 

@@ -4,9 +4,11 @@
 #include "kiln/v1/names.grpc.pb.h"
 #include "server/inference/api.h"
 #include "server/inference/service.h"
+#include "server/log.h"
 #include "server/names/repository.h"
 #include "server/rpc/api.h"
 #include "server/rpc/reception.h"
+#include "server/supervisor/handover.h"
 #include "server/transport/method_table.h"
 
 namespace kiln {
@@ -81,12 +83,24 @@ absl::Status ModelServices::Load(bool warm_up_stored_names) {
   });
 }
 
-absl::Status ModelServices::TakeOver(bool warm_up_later_names) {
+absl::Status ModelServices::TakeOver(const Handover& handover, bool warm_up_later_names) {
+  KILN_ASSIGN_OR_RETURN(const std::string bytes, handover.Read());
+  v1::ListNamesResponse unstored;
+  if (!unstored.ParseFromString(bytes)) return absl::DataLossError("the handover is damaged");
   return CatchingAll([&] {
     state_->names.Restore();
     if (warm_up_later_names) state_->names.WarmUpLaterNames();
-    state_->repository.NameFolder(Tenant());
+    for (const v1::NamedGraph& named : unstored.graphs())
+      state_->repository.Resume(Tenant(), named);
     return absl::OkStatus();
+  });
+}
+
+// Only the default tenant has the folder, and so names that are not stored.
+void ModelServices::KeepUp(const Handover& handover) {
+  state_->names.WatchUnstored(Tenant(), [&handover](const v1::ListNamesResponse& unstored) {
+    const absl::Status written = handover.Write(unstored.SerializeAsString());
+    if (!written.ok()) LogError(std::string(written.message()));
   });
 }
 

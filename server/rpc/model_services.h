@@ -10,6 +10,7 @@
 namespace kiln {
 
 class Api;
+class Handover;
 class MethodTable;
 class Reception;
 
@@ -24,7 +25,9 @@ class ModelServices {
   // Brings back the stored names, and loads the folder. Call it before serving.
   absl::Status Load(bool warm_up_stored_names);
   // In its place after a restart, when callers are waiting: graphs load as they are first used.
-  absl::Status TakeOver(bool warm_up_later_names);
+  absl::Status TakeOver(const Handover& handover, bool warm_up_later_names);
+  // From now on, leaves there what TakeOver() needs. `handover` outlives this.
+  void KeepUp(const Handover& handover);
 
   // This and `reception` outlive them.
   std::vector<std::unique_ptr<MethodTable>> MakeServices(const Reception& reception);

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -16,12 +17,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "core/status.h"
 
 namespace kiln {
 namespace {
 
-// Holds the descriptors of the board and the socket.
+// Holds the descriptors of the board, the socket and the handover.
 constexpr char kVariable[] = "KILN_WORKER_LINK";
 constexpr int kPatienceMs = 2000;
 constexpr size_t kMaxMetricsBytes = 256 << 10;
@@ -53,11 +55,14 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Inherit() {
   const char* const text = std::getenv(kVariable);
   if (text == nullptr) return nullptr;
   std::unique_ptr<Link> link(new Link());
-  if (std::sscanf(text, "%d,%d", &link->board_file_, &link->socket_) != 2) {
+  int handover = -1;
+  if (std::sscanf(text, "%d,%d,%d", &link->board_file_, &link->socket_, &handover) != 3) {
     return absl::InvalidArgumentError(absl::StrCat(kVariable, " is for kilnd's own use; unset it"));
   }
   unsetenv(kVariable);
-  for (const int file : {link->board_file_, link->socket_}) fcntl(file, F_SETFD, FD_CLOEXEC);
+  link->handover_ = std::make_unique<Handover>(handover);
+  for (const int file : {link->board_file_, link->socket_, handover})
+    fcntl(file, F_SETFD, FD_CLOEXEC);
   prctl(PR_SET_NAME, "kilnd-worker");  // Or it would be "exe".
   KILN_RETURN_IF_ERROR(link->MapBoard());
   return link;
@@ -78,9 +83,10 @@ absl::Status Link::MapBoard() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<pid_t> Link::StartWorker(char** argv) {
+absl::StatusOr<pid_t> Link::StartWorker(char** argv, const Handover& handover) {
   // The child of a process with threads may not allocate.
-  std::string variable = absl::StrCat(kVariable, "=", board_file_, ",", workers_socket_);
+  const std::array files = {board_file_, workers_socket_, handover.descriptor()};
+  std::string variable = absl::StrCat(kVariable, "=", absl::StrJoin(files, ","));
   std::vector<char*> environment = {variable.data()};
   for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
   environment.push_back(nullptr);
@@ -93,7 +99,7 @@ absl::StatusOr<pid_t> Link::StartWorker(char** argv) {
     return child;
   }
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (const int file : {board_file_, workers_socket_}) fcntl(file, F_SETFD, 0);
+  for (const int file : files) fcntl(file, F_SETFD, 0);
   // This is the same build even if the file has since been replaced by an upgrade.
   if (getppid() == parent) execve("/proc/self/exe", argv, environment.data());
   constexpr char kFailure[] =

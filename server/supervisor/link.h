@@ -9,10 +9,12 @@
 
 #include "absl/status/statusor.h"
 #include "server/supervisor/board.h"
+#include "server/supervisor/handover.h"
 
 namespace kiln {
 
-// What joins a worker to its supervisor: the board, and a socket for its metrics. Thread-safe.
+// What joins a worker to its supervisor: the board, the handover, and a socket for its metrics.
+// Thread-safe.
 class Link {
  public:
   // The supervisor's end of a new one.
@@ -22,9 +24,11 @@ class Link {
   ~Link();
 
   Board& board() { return *board_; }
+  // At the worker's end.
+  const Handover& handover() const { return *handover_; }
 
   // Starts this program again as the worker, which dies if the calling thread does. Gives its pid.
-  absl::StatusOr<pid_t> StartWorker(char** argv);
+  absl::StatusOr<pid_t> StartWorker(char** argv, const Handover& handover);
   // Nothing if the worker does not answer soon.
   std::optional<std::string> AskForMetrics();
 
@@ -39,6 +43,7 @@ class Link {
   int socket_ = -1;
   int workers_socket_ = -1;  // Until it starts.
   Board* board_ = nullptr;
+  std::unique_ptr<Handover> handover_;
   std::mutex asking_;
 };
 

@@ -70,11 +70,12 @@ class Supervisor {
       : argv_(argv), probes_(probes), quarantine_(state) {}
 
   absl::StatusOr<int> Run() {
+    KILN_ASSIGN_OR_RETURN(const auto handover, Handover::Create());
     for (int failed_starts = 0; StopRequests() == 0; ++restarts_) {
       KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Link> link, Link::Create());
       Board& board = link->board();
       Brief(board);
-      KILN_ASSIGN_OR_RETURN(const pid_t worker, link->StartWorker(argv_));
+      KILN_ASSIGN_OR_RETURN(const pid_t worker, link->StartWorker(argv_, *handover));
       const Clock::time_point start = Clock::now();
       probes_.SetWorker(link);
       const Ending ending = Await(worker, board);

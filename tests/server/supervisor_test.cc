@@ -1,10 +1,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <future>
 
 #include "server/supervisor/blame.h"
+#include "server/supervisor/handover.h"
 #include "server/supervisor/probation.h"
 #include "server/supervisor/quarantine.h"
 #include "tests/support/temp_folder.h"
@@ -87,6 +89,17 @@ TEST(Probation, AdmitsOneGroupAtATime) {
   auto late = std::async(std::launch::async, [&] { return probation.Enter(2); });
   probation.EndAt(Probation::Clock::now());
   EXPECT_FALSE(late.get());
+}
+
+TEST(Handover, GivesTheLastBytesWrittenAndReusesItsRoom) {
+  const auto kept = *Handover::Create();
+  EXPECT_EQ(*kept->Read(), "");
+  for (int worker = 0; worker < 100; ++worker) {
+    const std::string bytes(worker * 37 % 101, static_cast<char>(worker));
+    ASSERT_TRUE(Handover(dup(kept->descriptor())).Write(bytes).ok());
+    EXPECT_EQ(*kept->Read(), bytes);
+  }
+  EXPECT_LT(lseek(kept->descriptor(), 0, SEEK_END), 400);
 }
 
 }  // namespace

@@ -181,14 +181,35 @@ def test_a_crash_in_background_tuning_is_blamed_on_its_graph(start, tmp_path):
     assert quarantined(client) == [model.info.digest]
 
 
-def test_a_bad_file_in_the_models_folder_does_not_stop_a_restart(start, tmp_path):
+def test_a_restart_changes_no_name_from_the_models_folder(start, tmp_path):
     (models := tmp_path / "models").mkdir()
-    name = adder(models, 1).stem
+    kept, edited, pushed, removed = (adder(models, amount) for amount in (1, 2, 3, 4))
     server, client = start("--models", str(models))
-    (models / "a.pt2").write_text("half a copy")
-    os.kill(server.worker_pid, signal.SIGKILL)
-    assert call(client.load(name), 1) == 2
-    assert (client.status().restarts, "a.pt2" in server.log.read_text()) == (1, True)
+    client.push(pushed.stem, adder(tmp_path, 30))
+    client.remove(removed.stem)
+    edited.write_text("half a copy")
+    adder(models, 5)
+    names = client.names()
+    for restarts in (1, 2):
+        os.kill(server.worker_pid, signal.SIGKILL)
+        assert [call(client.load(file.stem), 0) for file in (kept, edited, pushed)] == [1, 2, 30]
+        assert (client.names(), client.status().restarts) == (names, restarts)
+
+
+def test_a_restart_reads_the_models_folder_for_graphs_that_the_store_lost(start, tmp_path):
+    (models := tmp_path / "models").mkdir()
+    deleted, whole = adder(models, 1), adder(models, 2)
+    server, client = start("--models", str(models))
+    os.kill(worker := server.worker_pid, signal.SIGSTOP)
+    deleted.unlink()
+    blobs = list(tmp_path.glob("**/blobs/*"))
+    assert len(blobs) == 2
+    for blob in blobs:
+        blob.unlink()
+    os.kill(worker, signal.SIGKILL)
+    assert call(client.load(whole.stem), 1) == 3
+    assert refusal(client.load, deleted.stem)[0] == "NOT_FOUND"
+    assert f"'{deleted.stem}': it is no longer in the models folder" in server.log.read_text()
 
 
 def test_a_job_that_crashes_the_worker_fails_alone(start, tmp_path):
