@@ -25,6 +25,8 @@ using Format = google::protobuf::internal::WireFormatLite;
 constexpr size_t kLeastSliceBytes = 4096;
 // An empty tensor takes two bytes on the wire and a hundred times that once it is parsed.
 constexpr size_t kMaxTensors = size_t{1} << 20;
+// Of a tag or a length. Protobuf's parser refuses more, though its CodedInputStream does not.
+constexpr int kMaxVarintBytes = 5;
 
 // A length-delimited field, by its offsets in a message.
 struct Field {
@@ -41,13 +43,15 @@ bool VisitFields(CodedInputStream& input, int end, Visit visit) {
   while (input.CurrentPosition() < end) {
     const int start = input.CurrentPosition();
     const uint32_t tag = input.ReadTag();
-    if (Format::GetTagFieldNumber(tag) == 0) return false;
+    const int tag_end = input.CurrentPosition();
+    if (Format::GetTagFieldNumber(tag) == 0 || tag_end - start > kMaxVarintBytes) return false;
     if (Format::GetTagWireType(tag) != Format::WIRETYPE_LENGTH_DELIMITED) {
       if (!Format::SkipField(&input, tag)) return false;
       continue;
     }
     int size = 0;
     if (!input.ReadVarintSizeAsInt(&size) || size > end - input.CurrentPosition()) return false;
+    if (input.CurrentPosition() - tag_end > kMaxVarintBytes) return false;
     const Field field = {Format::GetTagFieldNumber(tag), start, input.CurrentPosition(),
                          input.CurrentPosition() + size};
     if (!visit(field) || !input.Skip(field.end - input.CurrentPosition())) return false;

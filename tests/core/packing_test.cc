@@ -64,6 +64,20 @@ TEST(Packing, RefusesADamagedMessageIfProtobufDoes) {
   }
 }
 
+TEST(Packing, TakesPaddedTagsAndLengthsOfUpToFiveBytes) {
+  for (size_t bytes = 2; bytes <= 11; ++bytes) {
+    const auto padded = [&](char value) {
+      return static_cast<char>(value | '\x80') + std::string(bytes - 2, '\x80') + '\0';
+    };
+    for (const char tag : {'\x12', '\x22'}) {  // An input, and a chunk.
+      for (const std::string& message : {tag + padded(0), padded(tag) + '\0'}) {
+        EXPECT_EQ(ExerciseUnpacking(message, 3).code(),
+                  bytes <= 5 ? absl::StatusCode::kOk : absl::StatusCode::kInvalidArgument);
+      }
+    }
+  }
+}
+
 TEST(Packing, RefusesAFloodOfEmptyTensors) {
   std::string message;
   for (int i = 0; i <= 1 << 20; ++i) message.append("\x12\x00", 2);

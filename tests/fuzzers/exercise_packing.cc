@@ -1,5 +1,7 @@
 #include "tests/fuzzers/exercise_packing.h"
 
+#include <google/protobuf/stubs/logging.h>
+
 #include <algorithm>
 #include <string>
 #include <vector>
@@ -32,6 +34,7 @@ std::string Comparable(v1::RunRequest request) {
 }  // namespace
 
 absl::Status ExerciseUnpacking(std::string_view message, size_t slice_bytes) {
+  const google::protobuf::LogSilencer silencer;  // It reports each string that is not UTF-8.
   v1::RunRequest expected;
   const bool valid = expected.ParseFromArray(message.data(), static_cast<int>(message.size()));
   grpc::ByteBuffer buffer = InSlices(message, slice_bytes);
