@@ -5,8 +5,7 @@
 namespace kiln {
 
 // Returns freed memory to the system, for as long as the result lives. After KeepFreedPages() each
-// of malloc's arenas keeps its own peak, and the threads that take large calls wander over them
-// all.
+// of malloc's arenas keeps its own peak, and large calls reach them all in time.
 [[nodiscard]] std::jthread TrimHeapAsItGrows();
 
 }  // namespace kiln

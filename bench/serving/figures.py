@@ -77,10 +77,8 @@ def overhead(rig: Rig) -> Iterator[str]:
         yield line("tiny graph, 1 caller", measured, f"{echo} {baseline}", "p50 + 40 us", met)
     for echo in ECHOES:
         share = crowded["kilnd"]["calls_per_s"] / crowded[echo]["calls_per_s"]
-        what, measured = (
-            f"tiny graph, {CALLERS} callers",
-            f"{traffic(crowded['kilnd'])}, {share:.0%}",
-        )
+        what = f"tiny graph, {CALLERS} callers"
+        measured = f"{traffic(crowded['kilnd'])}, {share:.0%}"
         baseline = f"{echo} {traffic(crowded[echo])}"
         yield line(what, measured, baseline, "70% of its rate", share >= 0.7)
 

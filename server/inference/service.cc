@@ -9,8 +9,7 @@
 #include "inference/inference.grpc.pb.h"
 #include "server/inference/api.h"
 #include "server/rpc/pipeline.h"
-#include "server/rpc/reception.h"
-#include "server/transport/method_table.h"
+#include "server/rpc/tenant_service.h"
 
 namespace kiln::wire {
 
@@ -96,25 +95,23 @@ grpc::Status ServerMetadata(ServerContext& /*context*/,
   return grpc::Status::OK;
 }
 
-class Service final : public MethodTable {
+class Service final : public TenantService {
  public:
   Service(Api& api, const Reception& reception)
-      : MethodTable(inference::GRPCInferenceService::service_full_name()),
-        api_(api),
-        reception_(reception) {
+      : TenantService(inference::GRPCInferenceService::service_full_name(), reception), api_(api) {
     Open("ServerLive", ServerLive);
     Open("ServerReady", ServerReady);
     Open("ServerMetadata", ServerMetadata);
-    ForTenant("ModelReady", &Api::ModelReady);
-    ForTenant("ModelMetadata", &Api::ModelMetadata);
-    ForTenant("ModelConfig", &Api::ModelConfig);
-    ForTenant("ModelStatistics", &Api::ModelStatistics);
+    ForTenant("ModelReady", &api, &Api::ModelReady);
+    ForTenant("ModelMetadata", &api, &Api::ModelMetadata);
+    ForTenant("ModelConfig", &api, &Api::ModelConfig);
+    ForTenant("ModelStatistics", &api, &Api::ModelStatistics);
     AddLooped<InferCall, InferReply>("ModelInfer", std::bind_front(&Service::ModelInfer, this));
     AddTwoWay<InferCall, StreamReply>("ModelStreamInfer",
                                       std::bind_front(&Service::ModelStreamInfer, this));
-    ForTenant("RepositoryIndex", &Api::Index);
-    ForTenant("RepositoryModelLoad", &Api::Load);
-    ForTenant("RepositoryModelUnload", &Api::Unload);
+    ForTenant("RepositoryIndex", &api, &Api::Index);
+    ForTenant("RepositoryModelLoad", &api, &Api::Load);
+    ForTenant("RepositoryModelUnload", &api, &Api::Unload);
   }
 
  private:
@@ -123,22 +120,13 @@ class Service final : public MethodTable {
     AddUnary<In, Out>(name, body);
   }
 
-  template <typename In, typename Out>
-  void ForTenant(const char* name, absl::Status (Api::*method)(const Tenant&, const In&, Out&)) {
-    AddUnary<In, Out>(name, [=, this](ServerContext& context, const In& in, Out& out) {
-      return reception_.Handle(context, name, [&](const Caller& caller) {
-        return (api_.*method)(caller.tenant, in, out);
-      });
-    });
-  }
-
   grpc::Status ModelInfer(ServerContext& context, InferCall& call, InferReply& reply) {
-    return reception_.Handle(context, "ModelInfer",
-                             [&](Caller& caller) { return Infer(caller, call, reply); });
+    return reception().Handle(context, "ModelInfer",
+                              [&](Caller& caller) { return Infer(caller, call, reply); });
   }
 
   grpc::Status ModelStreamInfer(ServerContext& context, InferStream& stream) {
-    return reception_.Handle(context, "ModelStreamInfer", [&](Caller& caller) {
+    return reception().Handle(context, "ModelStreamInfer", [&](Caller& caller) {
       return WantsErrorsToEndStream(context) ? StreamUntilError(context, caller, stream)
                                              : StreamOverlapping(context, caller, stream);
     });
@@ -167,7 +155,7 @@ class Service final : public MethodTable {
   // One request at a time, since a call cannot end while a thread waits to read from it.
   absl::Status StreamUntilError(const ServerContext& context, Caller& caller, InferStream& stream) {
     for (InferCall request; stream.Read(&request);) {
-      KILN_RETURN_IF_ERROR(reception_.CheckStillAllowed(context, caller.tenant));
+      KILN_RETURN_IF_ERROR(reception().CheckStillAllowed(context, caller.tenant));
       StreamReply reply;
       KILN_RETURN_IF_ERROR(InferOnStream(caller, request, reply));
       if (!stream.Write(reply)) break;
@@ -186,7 +174,7 @@ class Service final : public MethodTable {
     const auto receive = [&](Numbered& next) {
       next.number = received++;
       return stream.Read(&next.request) &&
-             (allowed = reception_.CheckStillAllowed(context, caller.tenant)).ok();
+             (allowed = reception().CheckStillAllowed(context, caller.tenant)).ok();
     };
     const Ticket ticket = SharedAmongThreads(caller.ticket);
     OrderedWriter writer(stream);
@@ -195,7 +183,7 @@ class Service final : public MethodTable {
       StreamReply reply;
       absl::Status status = InferOnStream(each, next.request, reply);
       if (!status.ok()) {
-        status = reception_.Report("ModelStreamInfer", each.request_id, status);
+        status = reception().Report("ModelStreamInfer", each.request_id, status);
         // Triton's clients show only this text, so it has the code and the request's id.
         reply.message.set_error_message(absl::StrCat(absl::StatusCodeToString(status.code()), ": ",
                                                      wire::ToRpc(status).error_message()));
@@ -206,7 +194,6 @@ class Service final : public MethodTable {
   }
 
   Api& api_;
-  const Reception& reception_;
 };
 
 }  // namespace

@@ -7,33 +7,22 @@
 #include "server/log.h"
 #include "server/names/repository.h"
 #include "server/rpc/api.h"
-#include "server/rpc/reception.h"
+#include "server/rpc/tenant_service.h"
 #include "server/supervisor/handover.h"
-#include "server/transport/method_table.h"
 
 namespace kiln {
 namespace {
 
-class NamesService final : public MethodTable {
+class NamesService final : public TenantService {
  public:
   NamesService(NameRegistry& names, const Reception& reception)
-      : MethodTable(v1::Names::service_full_name()), names_(names), reception_(reception) {
-    Unary("SetName", &NamesService::SetName);
-    Unary("ListNames", &NamesService::ListNames);
-    Unary("RemoveName", &NamesService::RemoveName);
+      : TenantService(v1::Names::service_full_name(), reception), names_(names) {
+    ForTenant("SetName", this, &NamesService::SetName);
+    ForTenant("ListNames", this, &NamesService::ListNames);
+    ForTenant("RemoveName", this, &NamesService::RemoveName);
   }
 
  private:
-  template <typename In, typename Out>
-  void Unary(const char* name,
-             absl::Status (NamesService::*method)(const Tenant&, const In&, Out&)) {
-    AddUnary<In, Out>(name, [=, this](Context& context, const In& in, Out& out) {
-      return reception_.Handle(context, name, [&](const Caller& caller) {
-        return (this->*method)(caller.tenant, in, out);
-      });
-    });
-  }
-
   absl::Status SetName(const Tenant& tenant, const v1::SetNameRequest& request,
                        v1::SetNameResponse& response) {
     KILN_ASSIGN_OR_RETURN(*response.mutable_graph(),
@@ -53,7 +42,6 @@ class NamesService final : public MethodTable {
   }
 
   NameRegistry& names_;
-  const Reception& reception_;
 };
 
 }  // namespace

@@ -40,7 +40,8 @@ class StallWatch {
   static std::chrono::seconds TimeToSend(size_t bytes);
 
   // Watches every message that a server sends, those of unary calls too, which no handler sees. The
-  // methods with these paths watch their own.
+  // methods with these paths watch their own, since an interceptor costs an asynchronous call
+  // further trips through its queue.
   std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> WatchReplies(
       std::vector<std::string> exempt);
 

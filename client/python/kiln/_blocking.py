@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, TypeVar, Unpack
 
 import grpc
 
 from kiln import _calls, _export, _model, _operations, messages
-from kiln._calls import Attempts, Call, Channels, Converse, Need, Operation, Turn
+from kiln._calls import Attempts, Call, Channels, Converse, Need, Operation, Steps, Turn
 from kiln._endpoint import Credentials, Endpoint
 from kiln._model import Graph, Invocation, NameOptions, Options, Result, Submitted
 
@@ -49,18 +49,13 @@ class _Connection:
             channel.close()
 
     def perform(self, operation: Operation[T]) -> T:
-        resume: Any = operation.send
-        outcome = None
         with closing(operation):  # After an interrupt too.
-            while True:
+            for need in (steps := Steps(operation)):
                 try:
-                    need = resume(outcome)
-                except StopIteration as stop:
-                    return cast(T, stop.value)
-                try:
-                    resume, outcome = operation.send, self._meet(need)
+                    steps.send(self._meet(need))
                 except Exception as error:
-                    resume, outcome = operation.throw, error
+                    steps.throw(error)
+        return steps.result
 
     def _meet(self, need: Need) -> Any:
         if isinstance(need, Sequence):

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 import grpc
@@ -66,6 +67,31 @@ Operation: TypeAlias = Generator[Need, Any, T]
 
 def locally(work: Callable[[], T]) -> Operation[T]:
     return cast(T, (yield work))
+
+
+class Steps(Generic[T]):
+    """Gives an operation's needs, one after another. Answer each with send() or throw()."""
+
+    result: T  # Once there are no more.
+
+    def __init__(self, operation: Operation[T]) -> None:
+        self._operation = operation
+        self.send(None)
+
+    def __iter__(self) -> Iterator[Need]:
+        while True:
+            try:
+                need = self._resume()
+            except StopIteration as stop:
+                self.result = stop.value
+                return
+            yield need
+
+    def send(self, outcome: Any) -> None:
+        self._resume: Callable[[], Need] = partial(self._operation.send, outcome)
+
+    def throw(self, error: Exception) -> None:
+        self._resume = partial(self._operation.throw, error)
 
 
 def _serialize(request: Any) -> Any:

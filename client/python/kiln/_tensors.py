@@ -113,14 +113,19 @@ def chunks(inputs: Iterable[Input]) -> Iterator[bytes]:
             yield tensor.data[start : start + CHUNK_BYTES].tobytes()
 
 
+def _ended_early() -> KilnError:
+    return KilnError("the server's reply ended early", grpc.StatusCode.DATA_LOSS)
+
+
 class Unfilled:
-    """Memory that is filled in order. True while some is left."""
+    """Memory that is filled in order."""
 
     def __init__(self, buffers: Iterable[Bytes] = ()) -> None:
         self.spaces = deque(buffer for buffer in buffers if buffer.size)
 
-    def __bool__(self) -> bool:
-        return bool(self.spaces)
+    def check_filled(self) -> None:
+        if self.spaces:
+            raise _ended_early()
 
     def fill(self, data: bytes | memoryview) -> None:
         chunk = np.frombuffer(data, np.uint8)
@@ -164,8 +169,9 @@ class Outputs:
         return list(unfilled.spaces)
 
     def decode(self, as_torch: bool) -> list[Any]:
-        if self._buffers is None or self._unfilled:
-            raise KilnError("the server's reply ended early", grpc.StatusCode.DATA_LOSS)
+        if self._buffers is None:
+            raise _ended_early()
+        self._unfilled.check_filled()
         pairs = zip(self.reply.outputs, self._buffers, strict=True)
         return [_decode(tensor, data, as_torch) for tensor, data in pairs]
 

@@ -4,11 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
-import grpc
-
 from kiln import messages
 from kiln._calls import CHUNK_BYTES, Call, Converse, Operation, Turn
-from kiln._errors import KilnError
 from kiln._tensors import Bytes, Input, Outputs, Unfilled
 
 # More of either would only wait for the interpreter's lock, under which grpcio copies.
@@ -117,6 +114,6 @@ def run_in_parallel(
                 _read(reply.transfer, share, number, timeout_s)
                 for number, share in enumerate(shares)
             ]
-            if any(filler.unfilled for filler in fillers):
-                raise KilnError("the server's reply ended early", grpc.StatusCode.DATA_LOSS)
+            for filler in fillers:
+                filler.unfilled.check_filled()
     return received

@@ -6,12 +6,12 @@ Cancelling a task cancels its call on the server.
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, TypeVar, Unpack
 
 import grpc
 
 from kiln import _calls, _export, _model, _operations, messages
-from kiln._calls import Attempts, Call, Channels, Converse, Need, Operation, Turn
+from kiln._calls import Attempts, Call, Channels, Converse, Need, Operation, Steps, Turn
 from kiln._endpoint import Credentials, Endpoint
 from kiln._model import Graph, Invocation, NameOptions, Options, Result, Submitted
 
@@ -58,18 +58,13 @@ class _Connection:
             await channel.close(None)
 
     async def perform(self, operation: Operation[T]) -> T:
-        resume: Any = operation.send
-        outcome = None
         with closing(operation):  # After an interrupt too.
-            while True:
+            for need in (steps := Steps(operation)):
                 try:
-                    need = resume(outcome)
-                except StopIteration as stop:
-                    return cast(T, stop.value)
-                try:
-                    resume, outcome = operation.send, await self._meet(need)
+                    steps.send(await self._meet(need))
                 except Exception as error:
-                    resume, outcome = operation.throw, error
+                    steps.throw(error)
+        return steps.result
 
     async def _meet(self, need: Need) -> Any:
         if isinstance(need, Sequence):
