@@ -219,6 +219,19 @@ def test_asyncio(private_server, graph):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("size", [10**6, 3 * 10**6])
+def test_asyncio_learns_why_a_call_was_refused_while_it_was_sending(server, graph, size):
+    async def main():
+        async with kiln.aio.connect(server.address) as client:
+            await client.push(name := f"removed-{size}", graph("double"))
+            model = await client.load(name)
+            await client.remove(name)
+            calls = (model(np.ones(size, np.float32)) for _ in range(20))
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert {error.code for error in asyncio.run(main())} == {grpc.StatusCode.NOT_FOUND}
+
+
 def test_the_command_needs_no_torch(server, graph, tmp_path, pytestconfig):
     (tmp_path / "torch.py").write_text("raise ImportError")
     np.save(tmp_path / "x.npy", X)

@@ -115,7 +115,12 @@ def _bind_methods(channel: grpc.Channel | grpc.aio.Channel) -> dict[str, Any]:
 
 
 def refusal(error: Any) -> KilnError:
-    return KilnError(error.details() or "", error.code())
+    code, details = error.code(), error.details() or ""
+    # grpc.aio puts this in place of the real status if a call ends during a write. Another attempt
+    # may learn the real one.
+    if (code, details) == (grpc.StatusCode.INTERNAL, "Internal error from Core"):
+        code = grpc.StatusCode.UNAVAILABLE
+    return KilnError(details, code)
 
 
 def no_reply() -> KilnError:
@@ -169,7 +174,8 @@ class Attempts:
     def pause_after(self, error: Any) -> float:
         """How long to wait before the next attempt. Raises if there is to be none."""
         self.raise_local_error()
-        code, details = error.code(), error.details() or ""
+        refused = refusal(error)
+        code, details = refused.code, str(refused)
         if code == grpc.StatusCode.UNIMPLEMENTED and not details:
             details = f"the server at {self._endpoint.address} does not serve {self._call.method}"
         if code != grpc.StatusCode.UNAVAILABLE or self._call.side_connection is not None:
