@@ -27,7 +27,7 @@ class Size:
 
 
 SIZES = {
-    "tiny": Size(64, 2, 4, 2, 128, 256, tied=True),
+    "tiny": Size(128, 2, 4, 2, 256, 256, tied=True),
     "135m": Size(576, 30, 9, 3, 1536, 49_152, tied=True),  # SmolLM2-135M
     "1b": Size(2048, 16, 32, 8, 8192, 128_256, tied=True),  # Llama 3.2 1B
     "8b": Size(4096, 32, 32, 8, 14_336, 128_256, tied=False),  # Llama 3.1 8B
@@ -87,7 +87,7 @@ class Decoder(nn.Module):
         self.head = nn.Linear(size.width, size.vocabulary, bias=False)
         if size.tied:
             self.embed.weight = self.head.weight
-        rates = 10_000 ** -(torch.arange(0, size.head_width, 2) / size.head_width)
+        rates = 10_000 ** -(torch.arange(0, size.head_width, 2).float() / size.head_width)
         angles = torch.arange(capacity)[:, None] * rates
         self.register_buffer("cos", angles.cos(), persistent=False)
         self.register_buffer("sin", angles.sin(), persistent=False)
@@ -101,9 +101,48 @@ class Decoder(nn.Module):
         return logits
 
 
-def decoder(name: str, batch: int = 1, capacity: int = 2048) -> Decoder:
+class Int8Linear(nn.Module):
+    """Random int8 weights, with a scale for each row."""
+
+    def __init__(self, rows: int, depth: int) -> None:
+        super().__init__()
+        self.codes = nn.Buffer(torch.randint(-127, 128, (rows, depth), dtype=torch.int8))
+        self.scales = nn.Buffer((torch.rand(rows) + 0.5) / (127 * depth**0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.codes.to(x.dtype)) * self.scales
+
+
+class Int4Linear(nn.Module):
+    """Random int4 weights in groups of 128, as PyTorch's CUDA kernel takes them."""
+
+    def __init__(self, rows: int, depth: int) -> None:
+        super().__init__()
+        shape = (rows // 8, depth // 128, 32, 4)
+        self.tiles = nn.Buffer(torch.randint(-(2**31), 2**31, shape, dtype=torch.int32))
+        scales = (torch.rand(depth // 128, rows) + 0.5) / (8 * depth**0.5)
+        self.scales_and_zeros = nn.Buffer(torch.stack([scales, scales / 2], -1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = torch._weight_int4pack_mm(x.flatten(0, -2), self.tiles, 128, self.scales_and_zeros)
+        return rows.reshape(*x.shape[:-1], -1)
+
+
+NARROW = {"int8": Int8Linear, "int4": Int4Linear}
+
+
+def decoder(name: str, batch: int = 1, capacity: int = 2048, weights: str = "bf16") -> Decoder:
+    """The same on every call with one default device."""
     torch.manual_seed(0)
-    return Decoder(SIZES[name], batch, capacity).to(torch.bfloat16).eval().requires_grad_(False)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        net = Decoder(SIZES[name], batch, capacity)
+        for path, layer in list(net.named_modules()):
+            if isinstance(layer, nn.Linear) and weights in NARROW:
+                net.set_submodule(path, NARROW[weights](layer.out_features, layer.in_features))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    return net.to(torch.bfloat16).eval().requires_grad_(False)
 
 
 def published(name: str) -> nn.Module:

@@ -18,6 +18,17 @@ struct HeadRows {
   }
 };
 
+// Keys or values that lie apart for each request. No batch entry has rows in two requests' shares.
+template <typename T, int64_t Size>
+struct HeadRowsApart {
+  SharesPointer<T, Size> data;
+  int64_t batch_stride, row_stride, head_stride;
+
+  T* At(int batch, int row, int head) const {
+    return (data + (batch * batch_stride + row * row_stride + head * head_stride)).Resolve();
+  }
+};
+
 struct NoMask {};
 
 // If not PerQuery, the mask is the same for every query.
@@ -48,8 +59,8 @@ template <typename T, int HeadSize, int Warps, int KeyTile, bool SplitKeys, bool
 class FusedAttention {
  public:
   // `scoring` is a scale, or a function of a product and its batch, head, query and key.
-  template <typename MaskType, typename Ranges, typename Scoring>
-  static void Run(HeadRows<const T> q, HeadRows<const T> k, HeadRows<const T> v, MaskType mask,
+  template <typename Keys, typename Values, typename MaskType, typename Ranges, typename Scoring>
+  static void Run(HeadRows<const T> q, Keys k, Values v, MaskType mask,
                   Ranges ranges, HeadRows<T> out, AttentionSizes sizes, Scoring scoring,
                   Zeros zeros) {
     const int query_tiles = (sizes.queries + kQueryTile - 1) / kQueryTile;
@@ -60,10 +71,12 @@ class FusedAttention {
     const int key_head = head / sizes.heads_per_key_head;
     const int warp_query = first_query + (SplitKeys ? 0 : threadIdx.x / 32 * 16);
     const int warp_key = SplitKeys ? threadIdx.x / 32 * KeyTile : 0;  // Within a step.
+    const T* const key_rows = k.At(batch, 0, key_head);
+    const T* const value_rows = v.At(batch, 0, key_head);
 
     WaitForEarlierKernels();
     T* const query_rows = DynamicShared<T>();
-    Fetch<kQueryTile>(query_rows, q, batch, head, first_query, sizes.queries);
+    Fetch<kQueryTile>(query_rows, q.At(batch, 0, head), q.row_stride, first_query, sizes.queries);
     const Span keys = KeysOf<kQueryTile>(ranges, batch, head, first_query, sizes);
     const Span warp_keys = KeysOf<16>(ranges, batch, head, warp_query, sizes);
     T* const warp_rows = query_rows + (warp_query - first_query) * kPitch;
@@ -72,8 +85,8 @@ class FusedAttention {
     };
     const auto fetch = [&](int key) {
       if (key < keys.end) {
-        Fetch<kStep>(stage(key), k, batch, key_head, key, keys.end);
-        Fetch<kStep>(stage(key) + kStep * kPitch, v, batch, key_head, key, keys.end);
+        Fetch<kStep>(stage(key), key_rows, k.row_stride, key, keys.end);
+        Fetch<kStep>(stage(key) + kStep * kPitch, value_rows, v.row_stride, key, keys.end);
       }
       CommitCopies();
     };
@@ -163,16 +176,16 @@ class FusedAttention {
 
   // Rows past `end`, and the columns that pad the head, become zeros.
   template <int Rows>
-  static void Fetch(T* to, HeadRows<const T> from, int batch, int head, int first, int end) {
+  static void Fetch(T* to, const T* rows, int64_t row_stride, int first, int end) {
     constexpr int kPerRow = kHead / kVector;
-    const T* start = from.At(batch, first, head);
+    const T* start = rows + first * row_stride;
 #pragma unroll
     for (int round = 0; round < Rows * kPerRow; round += 32 * Warps) {
       const int row = (round + threadIdx.x) / kPerRow;
       const int column = (round + threadIdx.x) % kPerRow * kVector;
       if (Rows * kPerRow % (32 * Warps) != 0 && row >= Rows) break;
       const bool valid = first + row < end && column < HeadSize;
-      CopyAsync(to + row * kPitch + column, valid ? start + row * from.row_stride + column : start,
+      CopyAsync(to + row * kPitch + column, valid ? start + row * row_stride + column : start,
                 valid);
     }
   }

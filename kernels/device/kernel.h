@@ -65,6 +65,26 @@ inline void Store(T* address, const Pack<T, Count>& values) {
   *reinterpret_cast<Words*>(address) = BitCast<Words>(values);
 }
 
+// Points into a tensor whose parts of Size elements lie apart, each where `table` says.
+template <typename T, int64_t Size>
+struct SharesPointer {
+  SharesPointer operator+(int64_t more) const { return {table, offset + more}; }
+  T* Resolve() const { return table[uint64_t(offset) / Size] + uint64_t(offset) % Size; }
+
+  T* const* table;
+  int64_t offset = 0;
+};
+
+template <int Count, typename T, int64_t Size>
+inline Pack<T, Count> Load(SharesPointer<const T, Size> address, bool guard = true) {
+  return Load<Count>(guard ? address.Resolve() : nullptr, guard);
+}
+
+template <int Count, typename T, int64_t Size>
+inline void Store(SharesPointer<T, Size> address, const Pack<T, Count>& values) {
+  Store<Count>(address.Resolve(), values);
+}
+
 // The register value of an element that is given by its bits.
 template <typename T>
 inline auto FromBits(uint64_t bits) {

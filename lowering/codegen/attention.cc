@@ -84,7 +84,7 @@ Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& op
   writer.Include("kernels/device/attention.h");
   if (op.scored) WriteScoreFunction(printer, context.graph, node.inputs.back(), layout);
   const auto input = [&](int position, const Shape& strides) {
-    return StridedText(writer, StrCat("args.in", position), strides);
+    return StridedText(writer, writer.InputAt(position), strides);
   };
   // For the mask and the ranges, whose heads come before their queries.
   const auto by_query = [&](int position) {
@@ -96,7 +96,12 @@ Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& op
   std::vector<std::string> arguments = {input(0, layout.Strides(q[0], q[1], q[2]))};
   for (const int position : {1, 2}) {
     const Shape& strides = views[position].strides;
-    arguments.push_back(input(position, {strides[0], strides[1], strides[2]}));
+    const BufferRef& read = operands.reads[position];
+    const std::string type =
+        read.shares > 1 ? StrCat("HeadRowsApart<const ", StorageType(node.dtype), ", ",
+                                 ElementCount(read.type.shape) / read.shares, ">")
+                        : StrCat("HeadRows<const ", StorageType(node.dtype), ">");
+    arguments.push_back(type + input(position, {strides[0], strides[1], strides[2]}));
   }
   if (views.size() > 3) {
     const Shape mask = by_query(3);

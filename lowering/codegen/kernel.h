@@ -18,7 +18,11 @@ struct BufferRef {
   ir::NodeId node = ir::kNoNode;
   int part = 0;  // 0 is the value.
   TensorType type;
+  int64_t shares = 0;  // If it is reached through a table, as Buffer::table in plan.proto says.
 };
+
+// The BufferRef::shares of the nodes that have any.
+using Shares = std::map<ir::NodeId, int64_t>;
 
 struct Operands {
   std::vector<BufferRef> reads;
@@ -53,10 +57,14 @@ struct Context {
   std::function<int(ir::NodeId)> check_site;
   // Has the names of the kernels that failed to compile; see PlanRequest::declined. May be null.
   const std::map<std::string, std::string>* declined = nullptr;
+  const Shares* shares = nullptr;  // May be null.
 
   bool Failed(const Kernel& kernel) const { return declined && declined->contains(kernel.name); }
   bool generic() const { return tier == Tier::kGeneric; }
-  BufferRef ValueOf(ir::NodeId id) const { return {id, 0, {graph[id].dtype, graph[id].bounds()}}; }
+  int64_t SharesOf(ir::NodeId id) const { return shares && shares->contains(id) ? shares->at(id) : 0; }
+  BufferRef ValueOf(ir::NodeId id) const {
+    return {id, 0, {graph[id].dtype, graph[id].bounds()}, SharesOf(id)};
+  }
   Operands OperandsOf(const fusion::Group& group) const {
     Operands operands;
     for (const ir::NodeId id : group.reads) operands.reads.push_back(ValueOf(id));

@@ -11,12 +11,34 @@ namespace {
 // With the pointers, this stays inside the 4 KiB of parameters that every GPU takes.
 constexpr size_t kMaxNumberWords = 320;
 
+std::string Pointer(const BufferRef& buffer, const char* prefix, size_t position) {
+  return absl::StrCat(buffer.shares == 0 ? "args." : "", prefix, position);
+}
+
 std::string Find(const std::vector<BufferRef>& buffers, const char* prefix, ir::NodeId node,
                  int part) {
   for (size_t i = 0; i < buffers.size(); ++i) {
-    if (buffers[i].node == node && buffers[i].part == part) return absl::StrCat("args.", prefix, i);
+    if (buffers[i].node == node && buffers[i].part == part) return Pointer(buffers[i], prefix, i);
   }
   return "";
+}
+
+// Adds the buffers' fields, and the lines that give a table's buffer the name that Pointer() uses.
+void DeclareBuffers(const std::vector<BufferRef>& buffers, const char* qualifier,
+                    const char* prefix, std::string& fields, std::string& lines) {
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const BufferRef& buffer = buffers[i];
+    const std::string type = qualifier + StorageType(buffer.type.dtype);
+    const std::string name = absl::StrCat(prefix, i);
+    absl::StrAppend(&fields, "  ", type, buffer.shares == 0 ? "* " : "* const* ", name, ";\n");
+    if (buffer.shares == 1) {
+      absl::StrAppend(&lines, "  ", type, "* const ", name, " = *args.", name, ";\n");
+    } else if (buffer.shares > 1) {
+      absl::StrAppend(&lines, "  const SharesPointer<", type, ", ",
+                      ElementCount(buffer.type.shape) / buffer.shares, "> ", name, "{args.", name,
+                      "};\n");
+    }
+  }
 }
 
 }  // namespace
@@ -67,6 +89,10 @@ std::string SourceWriter::Input(ir::NodeId node, int part) const {
   return name;
 }
 
+std::string SourceWriter::InputAt(size_t position) const {
+  return Pointer(operands_.reads.at(position), "in", position);
+}
+
 std::string SourceWriter::Output(ir::NodeId node, int part) const {
   return Find(operands_.writes, "out", node, part);
 }
@@ -78,13 +104,10 @@ Kernel SourceWriter::Finish(const char* stem, int64_t blocks, int threads, int s
                     "a step has more elements than any GPU's memory holds; send smaller inputs");
   }
   std::string fields = "  Status* status;\n";
-  for (size_t i = 0; i < operands_.reads.size(); ++i) {
-    absl::StrAppend(&fields, "  const ", StorageType(operands_.reads[i].type.dtype), "* in", i,
-                    ";\n");
-  }
-  for (size_t i = 0; i < operands_.writes.size(); ++i) {
-    absl::StrAppend(&fields, "  ", StorageType(operands_.writes[i].type.dtype), "* out", i, ";\n");
-  }
+  std::string pointers;
+  DeclareBuffers(operands_.reads, "const ", "in", fields, pointers);
+  DeclareBuffers(operands_.writes, "", "out", fields, pointers);
+  body_.insert(0, pointers);
   if (!kernel_.words.empty())
     absl::StrAppend(&fields, "  uint64_t word[", kernel_.words.size(), "];\n");
   const std::string bounds =

@@ -46,6 +46,7 @@ class SourceWriter {
   // A uint64_t launch argument, even in a kernel that is not generic.
   std::string Word(uint64_t bits);
   std::string Input(ir::NodeId node, int part = 0) const;
+  std::string InputAt(size_t position) const;
   // Empty if the step does not write it.
   std::string Output(ir::NodeId node, int part = 0) const;
   void Include(const char* header) { kernel_.headers.insert(header); }

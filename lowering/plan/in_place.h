@@ -1,11 +1,10 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "lowering/fusion/group.h"
-#include "lowering/plan/plan_writer.h"
+#include "lowering/fusion/placement.h"
 
 // State is a value that a loop carries or a session keeps. Its next value may take its buffer.
 
@@ -22,6 +21,8 @@ class InPlaceUpdates {
 
   bool Try(ir::NodeId state, ir::NodeId next);
   bool IsScatterInto(ir::NodeId state, ir::NodeId next) const;
+  // Keeps `next` from starting as a copy of the state, if a pointwise kernel would make that.
+  bool DropCopy(ir::NodeId next);
 
  private:
   const ir::Graph& graph_;
@@ -31,11 +32,5 @@ class InPlaceUpdates {
   std::vector<int> last_reader_;
   absl::flat_hash_map<ir::NodeId, int> scatters_;  // The group that applies each Scatter's updates.
 };
-
-// Carries out PlanRequest::state_inputs, before any step is added. `outputs` are the nodes that
-// hold the graph's.
-void UpdateStateInPlace(const ir::Graph& graph, const fusion::Placement& placement,
-                        std::span<const ir::NodeId> outputs, std::span<const int> state_inputs,
-                        std::vector<fusion::Group>& groups, PlanWriter& writer);
 
 }  // namespace kiln

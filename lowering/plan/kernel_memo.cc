@@ -29,7 +29,7 @@ std::string KernelMemo::Signature(const fusion::Group& group) const {
              [&](ir::NodeId id) { return places.contains(id) ? places.at(id) : ir::kNoNode; });
     const bool written = std::ranges::count(group.writes, nodes[place]) != 0;
     absl::StrAppend(&signature, " ", static_cast<int>(context_.placement[nodes[place]]),
-                    written ? "w" : "-", ir::StructuralKey(node));
+                    written ? "w" : "-", context_.SharesOf(nodes[place]), ir::StructuralKey(node));
   }
   return signature;
 }

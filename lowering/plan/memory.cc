@@ -119,6 +119,7 @@ void LayOutArena(plan::Plan& plan) {
     keep(id);
   }
   plan.set_fetch_bytes(arena.size());
+  if (plan.tables() > 0) plan.set_tables_offset(arena.Take(plan.tables() * plan.shares() * 8));
   for (const plan::Operand& input : plan.inputs()) {
     place(input.buffer());
     keep(input.buffer());

@@ -33,6 +33,13 @@ int PlanWriter::BufferOf(const codegen::BufferRef& buffer) {
   return found->second;
 }
 
+void PlanWriter::UseTable(ir::NodeId node, int64_t shares) {
+  const int buffer = BufferOf(node);
+  plan_.mutable_buffers(buffer)->set_table(plan_.tables());
+  plan_.set_tables(plan_.tables() + 1);
+  plan_.set_shares(shares);
+}
+
 void PlanWriter::SetOperand(plan::Operand& operand, const codegen::BufferRef& buffer) {
   const Shape strides = RowMajorStrides(buffer.type.shape);
   operand.set_buffer(BufferOf(buffer));

@@ -22,6 +22,7 @@ class PlanWriter {
   int BufferOf(ir::NodeId node);
   // Keeps the value of `node` in the buffer of `host`. Comes before either is used.
   void Alias(ir::NodeId node, ir::NodeId host) { hosts_[node] = host; }
+  void UseTable(ir::NodeId node, int64_t shares);
   int CheckSite(ir::NodeId node);
 
   // A step with these operands and no action yet.

@@ -8,10 +8,10 @@
 #include "lowering/passes/passes.h"
 #include "lowering/plan/control_steps.h"
 #include "lowering/plan/describe.h"
-#include "lowering/plan/in_place.h"
 #include "lowering/plan/kernel_memo.h"
 #include "lowering/plan/plan_writer.h"
 #include "lowering/plan/routine_steps.h"
+#include "lowering/plan/session_state.h"
 
 namespace kiln {
 namespace {
@@ -111,19 +111,20 @@ plan::Plan Build(ir::Graph graph, const PlanRequest& request) {
       graph, holders, {request.fuse, request.prepare_weights, request.tier != Tier::kGeneric});
 
   PlanWriter writer(graph, placement);
+  codegen::Shares shares;
   const codegen::Context context{graph,
                                  placement,
                                  request.target,
                                  request.tier,
                                  [&](NodeId node) { return writer.CheckSite(node); },
-                                 &request.declined};
+                                 &request.declined, &shares};
   KernelMemo memo(context);
   AddInputs(writer, graph);
   std::vector<fusion::Group> groups = FormGroups(graph, placement, holders, request.fuse);
   if (!graph.asks && !request.state_inputs.empty()) {
     std::vector<NodeId> held;
     for (const Result& result : outputs) held.push_back(result.holder);
-    UpdateStateInPlace(graph, placement, held, request.state_inputs, groups, writer);
+    shares = UpdateStateInPlace(graph, placement, held, request, groups, writer);
   }
   control.ShareBuffers(writer, placement, groups);
   for (const fusion::Group& group : groups) {

@@ -33,6 +33,8 @@ struct PlanRequest {
   // Unless the graph asks, its last outputs are the next values of these inputs, or -1 for none. A
   // Scatter that gives one writes straight into its input, if nothing reads the old value later.
   std::vector<int> state_inputs;
+  // How many requests' state each of those inputs holds. If not 0, see Buffer::table in plan.proto.
+  int64_t shares = 0;
 };
 
 // Runs the passes, fuses, generates CUDA source and lays out memory. Needs no GPU. `weights` is

@@ -96,7 +96,8 @@ class RoutineStep {
     for (const codegen::Kernel& kernel : GenerateAttention(context_, group_).candidates) {
       writer_.SetLaunch(step.has_launch() ? *step.add_alternatives() : step, kernel);
     }
-    if (request.tier == Tier::kTuned && passes::CudnnAttentionObstacle(node_, keys[3]).empty() &&
+    const bool has_tables = context_.SharesOf(operands_[1].base) + context_.SharesOf(operands_[2].base) > 0;
+    if (request.tier == Tier::kTuned && !has_tables && passes::CudnnAttentionObstacle(node_, keys[3]).empty() &&
         !request.options.skipped_rungs.contains(rung::kCudnnAttention)) {
       SetCudnnAttention(*step.add_alternatives());
     }

@@ -253,6 +253,7 @@ v1::GetStatusResponse Backend::StatusFor(const Tenant& tenant) {
   status.set_plans_compiled(plans.compiled);
   status.set_plans_tuned(plans.tuned);
   status.set_plans_read_from_disk(plans.read_from_disk);
+  status.set_plans_in_progress(scheduler_.plans_in_progress());
   status.set_kernels_compiled(stats.kernels_compiled);
   status.set_restarts(watchdog_.restarts());
   status.set_tenant(tenant.name);

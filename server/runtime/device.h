@@ -73,6 +73,8 @@ class Executable {
   // warm-up, with inputs and outputs staying on the device.
   virtual absl::StatusOr<std::vector<double>> Time(const StageInputs& inputs, int runs) = 0;
   virtual absl::StatusOr<PlanReport> Profile(const StageInputs& inputs) = 0;
+  // How much of a batch's donated state it updates where that lies. The rest is copied in and out.
+  virtual int64_t uncopied_state_bytes() const { return 0; }
   virtual PlanReport Report() const = 0;
   // What Device::Load() needs to make it again.
   virtual std::string Serialize() const = 0;

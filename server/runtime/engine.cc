@@ -42,6 +42,7 @@ absl::StatusOr<std::pair<PlanReport, bool>> Engine::ReportFor(const Target& targ
   KILN_ASSIGN_OR_RETURN(const ir::Graph graph, stage.Lower());
   PlanRequest planning{target, stage.options, tuned ? Tier::kTuned : stage.FirstTier()};
   planning.state_inputs = stage.graph->program->signature().state_inputs;
+  planning.shares = stage.requests;
   KILN_ASSIGN_OR_RETURN(const auto plan, MakePlan(graph, planning, stage.graph->weights.get()));
   return std::pair(ReportPlan(plan), graph.asks);
 }
@@ -180,14 +181,11 @@ absl::Status Execution::Run(const Checkpoint& checkpoint) {
   const auto run = [&](StageInputs inputs) {
     inputs.keeps_outputs = keeps_outputs_ && !asks();
     if (asks()) inputs.state_inputs = {};
-    // Tuning takes a hot run's inputs for its sample, so they must stay as they are.
-    inputs.donates = donates_ && !asks() && !is_hot();
+    inputs.donates = donates_ && !asks();
     absl::StatusOr<StageOutputs> outputs = engine_.executables_.MakingRoom(
         graph().tenant, [&] { return plan_->executable->Run(inputs); });
-    if (!outputs.ok() && inputs.donates && !DeviceShortfall(outputs.status())) {
-      absl::Status spoiled = outputs.status();
-      spoiled.SetPayload(kSpoiledPayload, absl::Cord());
-      outputs = spoiled;
+    if (!outputs.ok() && inputs.has_donations() && !DeviceShortfall(outputs.status())) {
+      outputs = WithSpoiledState(outputs.status());
     }
     return outputs;
   };

@@ -93,6 +93,7 @@ class Execution {
 
   // Then these may be called.
   bool asks() const { return plan_->asks; }
+  int64_t uncopied_state_bytes() const { return plan_->executable->uncopied_state_bytes(); }
   absl::StatusOr<std::vector<double>> Time(int runs);
   absl::StatusOr<PlanReport> Report(bool profile, const Checkpoint& checkpoint);
   // Runs the stage, and moves on to the next if it asks. If a bucket's plan fails, the stage stays

@@ -26,6 +26,10 @@ struct Request {
   bool own_plan = false;  // It runs alone and unpadded, with plans made for its very shapes.
   // Lets the run overwrite the inputs that Signature::state_inputs lists. See HasSpoiledState().
   bool donates = false;
+  // For the steps of a series, such as an answer's tokens, each of which is sent as soon as the one
+  // before it has ended. A batch waits a moment for the next steps of the last batch's members.
+  bool has_earlier_step = false;
+  bool has_later_step = false;
 };
 
 // Where an executable was found, slowest first.
@@ -47,6 +51,10 @@ struct RunResult {
 
 // Marks the error of a run that may have overwritten part of what was donated to it.
 inline constexpr char kSpoiledPayload[] = "kiln/spoiled-state";
+inline absl::Status WithSpoiledState(absl::Status status) {
+  status.SetPayload(kSpoiledPayload, absl::Cord());
+  return status;
+}
 inline bool HasSpoiledState(const absl::Status& status) {
   return status.GetPayload(kSpoiledPayload).has_value();
 }

@@ -30,6 +30,7 @@ std::vector<HostTensor> StageInputs::Joined(std::span<const TensorType> planned)
     } else if (!DeviceRowsOf(input).empty()) {
       const Shape share = device_rows->ShareOf(planned[input]).shape;
       for (const DeviceTensor& rows : DeviceRowsOf(input)) parts.push_back(AsPlanned(rows, share));
+      parts.resize(device_rows->requests, HostTensor(parts[0]));
       joined[input] = JoinRows(planned[input], parts);
     } else if (!MoreRowsOf(input).empty()) {
       parts.push_back(tensors[input]);
@@ -48,9 +49,9 @@ std::vector<DeviceTensor> StateOnHost(const StageInputs& inputs,
     return state;
   }
   const DeviceRows& batch = *inputs.device_rows;
-  for (size_t place = 0; place < batch.state_shapes.size(); ++place) {
+  for (size_t place = 0; place < batch.members.size(); ++place) {
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Shape& shape = batch.state_shapes[place][i];
+      const Shape& shape = batch.members[place].state_shapes[i];
       TensorType type = batch.ShareOf(outputs[i].type());
       if (shape.empty()) type.shape.clear();
       const size_t bytes = ByteSize(type);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <span>
@@ -24,11 +25,15 @@ struct DeviceRows {
     return joined;
   }
 
+  struct Member {
+    std::vector<Shape> state_shapes;  // Of its outputs.
+    bool donates = false;
+  };
+
   int64_t requests = 1;
-  // For each input, every request's tensor. Empty for an input that comes from the host.
+  std::vector<Member> members;  // The first requests. The others repeat the very first.
+  // For each input, every member's tensor. Empty for an input that comes from the host.
   std::vector<std::vector<DeviceTensor>> inputs;
-  // For each of the first requests, the shapes of its state outputs. The others only fill a place.
-  std::vector<std::vector<Shape>> state_shapes;
 };
 
 // NaN as a float and -1 as an index, so that a result that depended on padding would show it.
@@ -53,6 +58,10 @@ struct StageInputs {
 
   size_t size() const { return tensors.size() + carried.size(); }
   bool has_device_tensors() const { return !carried.empty() || !on_device.empty() || device_rows; }
+  bool has_donations() const {
+    if (device_rows == nullptr) return donates;
+    return std::ranges::any_of(device_rows->members, &DeviceRows::Member::donates);
+  }
 
   // Null for an input that comes from the host.
   const DeviceTensor* OnDevice(size_t input) const {

@@ -19,12 +19,25 @@ const DeviceTensor* InputOnDevice(const Request& request, size_t input) {
   return tensor ? &*tensor : nullptr;
 }
 
-// Alone, a request works on large device tensors where they lie. A batch copies them in and out,
-// which must take less time than reading the weights once more.
-bool IsWorthCopying(const Request& request) {
+bool IsState(const Signature& signature, size_t input) {
+  return std::ranges::count(signature.state_inputs, static_cast<int>(input)) != 0;
+}
+
+// Alone, a request works on large device tensors where they lie. If a batch copies them in and out,
+// that must take less time than reading the weights once more.
+bool IsWorthCopying(const Signature& signature, int64_t bytes) {
+  return 4 * bytes <= signature.weight_bytes + kBytesCopiedPerRun;
+}
+
+// With `state`, of the session's own tensors. Otherwise of the rest.
+int64_t BytesOnDevice(const Request& request, bool state) {
   int64_t bytes = 0;
-  for (const auto& tensor : request.on_device) bytes += tensor ? ByteSize(tensor->type) : 0;
-  return 4 * bytes <= request.graph->program->signature().weight_bytes + kBytesCopiedPerRun;
+  for (size_t i = 0; i < request.on_device.size(); ++i) {
+    const DeviceTensor* tensor = InputOnDevice(request, i);
+    if (tensor != nullptr && IsState(request.graph->program->signature(), i) == state)
+      bytes += ByteSize(tensor->type);
+  }
+  return bytes;
 }
 
 Shape ShapeForMember(const BatchPlan& plan, std::span<const Shape> shapes, size_t output,
@@ -42,15 +55,16 @@ std::optional<DeviceRows> JoinDeviceRows(const BatchPlan& plan, std::span<const 
   DeviceRows rows{plan.requests};
   rows.inputs.resize(first.on_device.size());
   for (size_t i = 0; i < rows.inputs.size(); ++i) {
-    const DeviceTensor* const filler = InputOnDevice(first, i);
-    if (filler == nullptr) continue;
+    if (InputOnDevice(first, i) == nullptr) continue;
+    rows.inputs[i].reserve(requests.size());
     for (const Request* request : requests) rows.inputs[i].push_back(*InputOnDevice(*request, i));
-    rows.inputs[i].resize(plan.requests, *filler);
   }
-  for (const BatchMember* member : members) {
-    std::vector<Shape>& own = rows.state_shapes.emplace_back();
+  for (size_t place = 0; place < members.size(); ++place) {
+    DeviceRows::Member& member = rows.members.emplace_back();
+    member.donates = requests[place]->donates;
+    member.state_shapes.reserve(states);
     for (size_t i = shapes.size() - states; i < shapes.size(); ++i) {
-      own.push_back(ShapeForMember(plan, shapes, i, *member));
+      member.state_shapes.push_back(ShapeForMember(plan, shapes, i, *members[place]));
     }
   }
   return rows;
@@ -59,10 +73,17 @@ std::optional<DeviceRows> JoinDeviceRows(const BatchPlan& plan, std::span<const 
 }  // namespace
 
 bool MayBatch(const Request& request) {
+  const Signature& signature = request.graph->program->signature();
   // Another batch size may round differently.
   return !request.options.deterministic && !request.tune && !request.own_plan &&
-         !request.keeps_outputs && IsWorthCopying(request) &&
-         request.inputs.size() == request.graph->program->signature().inputs.size();
+         !request.keeps_outputs && request.inputs.size() == signature.inputs.size() &&
+         IsWorthCopying(signature, BytesOnDevice(request, /*state=*/false));
+}
+
+absl::Status CheckStateIsWorthCopying(const Request& request, int64_t uncopied_bytes) {
+  const int64_t bytes = BytesOnDevice(request, /*state=*/true) - uncopied_bytes;
+  if (IsWorthCopying(request.graph->program->signature(), bytes)) return absl::OkStatus();
+  return absl::FailedPreconditionError("a batch would take too long to copy the state");
 }
 
 BatchMember::BatchMember(Engine& engine, const Request& request)
@@ -79,15 +100,15 @@ BatchMember::BatchMember(Engine& engine, const Request& request)
   if (stage.SizesVary()) placement = engine.sharing().Find(key);
 }
 
-int64_t BatchPlan::MaxRequests(const Stage& stage) {
+int64_t BatchPlan::MaxRequests(const Stage& stage, int64_t uncopied_state_bytes) {
   const Signature& signature = stage.graph->program->signature();
   const std::vector<TensorSpec>& specs = signature.inputs;
   int64_t rows = 1;
   int64_t bytes = 1;
-  int64_t state_bytes = 1;
+  int64_t state_bytes = -uncopied_state_bytes;
   for (size_t i = 0; i < specs.size(); ++i) {
     const TensorType& type = stage.bucket ? stage.bucket->inputs[i] : stage.input_types[i];
-    if (std::ranges::count(signature.state_inputs, static_cast<int>(i)) != 0) {
+    if (IsState(signature, i)) {
       state_bytes += std::min(ByteSize(type), kMaxBatchStateBytes);
       continue;
     }
@@ -98,7 +119,7 @@ int64_t BatchPlan::MaxRequests(const Stage& stage) {
     }
   }
   return std::max<int64_t>(1, std::min({kMaxBatchRows / rows, (kMaxBatchBytes + 1) / bytes,
-                                        (kMaxBatchStateBytes + 1) / state_bytes}));
+                                        kMaxBatchStateBytes / std::max<int64_t>(state_bytes, 1)}));
 }
 
 Execution JoinRequests(Engine& engine, const BatchPlan& plan, std::span<const Shape> shapes,
@@ -136,13 +157,13 @@ Execution JoinRequests(Engine& engine, const BatchPlan& plan, std::span<const Sh
 std::vector<RunResult> TakeShares(RunResult whole, const BatchPlan& plan,
                                   std::span<const Shape> shapes,
                                   std::span<const BatchMember* const> members) {
-  const std::vector<DeviceTensor> state = std::exchange(whole.state, {});
+  std::vector<DeviceTensor> state = std::exchange(whole.state, {});
   const size_t states = state.size() / members.size();
   whole.batch_size = static_cast<int>(members.size());
   std::vector<RunResult> shares(members.size(), whole);
   for (size_t place = 0; place < members.size(); ++place) {
     const std::span own = std::span(state).subspan(place * states, states);
-    shares[place].state.assign(own.begin(), own.end());
+    shares[place].state.assign(std::move_iterator(own.begin()), std::move_iterator(own.end()));
     for (size_t i = 0; i < whole.outputs.size(); ++i) {
       const HostTensor& all = whole.outputs[i];
       const size_t bytes = all.bytes().size() / plan.requests;

@@ -14,11 +14,13 @@ namespace kiln {
 
 inline constexpr int64_t kMaxBatchRows = 256;
 inline constexpr int64_t kMaxBatchBytes = int64_t{64} << 20;
-// The state of a batch is copied into its arena, and stays in the sessions meanwhile.
+// Of the state that a batch copies into its arena.
 inline constexpr int64_t kMaxBatchStateBytes = int64_t{2} << 30;
 
 // Whether anything but its graph keeps the request from running with others.
 bool MayBatch(const Request& request);
+// For a request whose batches leave so much of its state where that lies.
+absl::Status CheckStateIsWorthCopying(const Request& request, int64_t uncopied_bytes);
 
 // A request that may run in a batch.
 struct BatchMember {
@@ -40,7 +42,7 @@ struct BatchPlan {
   int64_t requests = 1;  // Those that no member takes repeat the first.
 
   // The most requests that a batch of this stage may have.
-  static int64_t MaxRequests(const Stage& stage);
+  static int64_t MaxRequests(const Stage& stage, int64_t uncopied_state_bytes);
 };
 
 // `shapes` are those of the outputs of the plan's stage.

@@ -13,6 +13,15 @@ namespace {
 constexpr size_t kMaxRememberedStages = 1024;
 // After so many batches in a row of one shape, that shape gets batches with no padding.
 constexpr int64_t kUniformBatchesBeforeOwnPlan = 16;
+// How long a batch waits for the next of the steps that it expects: a few wake-ups of a thread.
+constexpr std::chrono::microseconds kStepPatience(300);
+
+int64_t CountLaterSteps(const BatchTurn& leader, std::span<FairQueue::Turn* const> followers) {
+  const auto goes_on = [](const FairQueue::Turn* turn) {
+    return static_cast<const BatchTurn*>(turn)->request.has_later_step;
+  };
+  return std::ranges::count_if(followers, goes_on) + (goes_on(&leader) ? 1 : 0);
+}
 
 int64_t FloorPowerOfTwo(int64_t n) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(n)));
@@ -59,7 +68,12 @@ void BatchGroup::Add(FairQueue::Turn& turn) {
   const auto ahead = std::find_if(waiting_.rbegin(), waiting_.rend(), [&](const BatchTurn* other) {
     return other->caller().priority >= turn.caller().priority;
   });
-  waiting_.insert(ahead.base(), &static_cast<BatchTurn&>(turn));
+  auto& added = static_cast<BatchTurn&>(turn);
+  waiting_.insert(ahead.base(), &added);
+  if (added.request.has_earlier_step && steps_expected_ > 0) {
+    --steps_expected_;
+    expected_until_ = FairQueue::Clock::now() + kStepPatience;
+  }
 }
 
 void BatchGroup::Remove(FairQueue::Turn& turn) {
@@ -69,12 +83,18 @@ void BatchGroup::Remove(FairQueue::Turn& turn) {
 // Once the device is busy, one more batch overlaps the copies and replies. As many must be waiting
 // as a running batch has, or the first caller to come back would take a whole turn for itself.
 bool BatchGroup::MayStart(const FairQueue::Turn& turn) const {
+  // Two batches of series would take turns for good, and each would read the weights.
+  if (series_running_ > 0 && has_batches_) return false;
   if (batches_running_ < parallel_runs_ || !has_batches_) return true;
   if (turn.caller().priority == Priority::kHigh && batches_running_ <= parallel_runs_ + 1) {
     return true;
   }
   return batches_running_ == parallel_runs_ &&
          std::ssize(waiting_) * parallel_runs_ >= requests_running_;
+}
+
+FairQueue::Clock::time_point BatchGroup::NotBefore() const {
+  return steps_expected_ > 0 && has_batches_ ? expected_until_ : FairQueue::Clock::time_point();
 }
 
 std::vector<FairQueue::Turn*> BatchGroup::Start(FairQueue::Turn& turn) {
@@ -87,12 +107,21 @@ std::vector<FairQueue::Turn*> BatchGroup::Start(FairQueue::Turn& turn) {
   for (BatchTurn* follower : followers) Remove(*follower);
   ++batches_running_;
   requests_running_ += leader.plan.requests;
-  return {followers.begin(), followers.end()};
+  std::vector<FairQueue::Turn*> turns(followers.begin(), followers.end());
+  series_running_ += CountLaterSteps(leader, turns);
+  steps_expected_ = 0;
+  return turns;
 }
 
 void BatchGroup::End(FairQueue::Turn& turn) {
   --batches_running_;
-  requests_running_ -= static_cast<BatchTurn&>(turn).plan.requests;
+  const auto& leader = static_cast<BatchTurn&>(turn);
+  requests_running_ -= leader.plan.requests;
+  const int64_t later_steps = CountLaterSteps(leader, leader.followers());
+  if (later_steps == 0) return;
+  series_running_ -= later_steps;
+  steps_expected_ += later_steps;
+  expected_until_ = FairQueue::Clock::now() + kStepPatience;
 }
 
 std::vector<BatchGroup::Option> BatchGroup::Options(const BatchTurn& leader) const {
@@ -190,7 +219,9 @@ void BatchGroup::Wish(BatchTurn& leader, const Option& option, int64_t taken) {
     const int64_t count = std::max<int64_t>(std::ssize(option.followers) + 1, has_batches_ ? 1 : 2);
     size = FloorPowerOfTwo(2 * count - 1);
     if (!IsWorthFilling(sizes, count, size)) size /= 2;
-    const int64_t most = std::min(BatchPlan::MaxRequests(option.stage), sizes.too_large - 1);
+    const int64_t uncopied = sizes.traits ? sizes.traits->uncopied_state_bytes : 0;
+    const int64_t most =
+        std::min(BatchPlan::MaxRequests(option.stage, uncopied), sizes.too_large - 1);
     size = std::min(size, FloorPowerOfTwo(most));
     if (std::min(size, count) <= taken) return;
   }

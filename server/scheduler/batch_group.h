@@ -20,6 +20,7 @@ namespace kiln {
 struct BatchTraits {
   batching::Cost cost;  // Of one request.
   std::vector<Shape> output_shapes;
+  int64_t uncopied_state_bytes = 0;
 };
 
 // Work for the background, which lets later requests run together.
@@ -46,6 +47,7 @@ struct BatchTurn : FairQueue::Turn {
 
   // Set by the leader, unless the batch has failed.
   std::optional<RunResult> result;
+  bool has_spoiled_state = false;  // By a batch that failed. The same step, run alone, mends it.
 };
 
 // The requests of one graph and options, of any sizes: which of them wait, and which batches are
@@ -68,6 +70,7 @@ class BatchGroup final : public FairQueue::Group {
   void Add(FairQueue::Turn& turn) override;
   void Remove(FairQueue::Turn& turn) override;
   bool MayStart(const FairQueue::Turn& turn) const override;
+  FairQueue::Clock::time_point NotBefore() const override;
   std::vector<FairQueue::Turn*> Start(FairQueue::Turn& turn) override;
   void End(FairQueue::Turn& turn) override;
 
@@ -101,6 +104,9 @@ class BatchGroup final : public FairQueue::Group {
   std::list<BatchTurn*> waiting_;  // By falling priority, then by arrival.
   int batches_running_ = 0;
   int64_t requests_running_ = 0;
+  int64_t series_running_ = 0;   // Requests with a later step.
+  int64_t steps_expected_ = 0;  // The later steps of those that have ended.
+  FairQueue::Clock::time_point expected_until_;
 
   std::mutex mutex_;
   bool preparing_ = false;

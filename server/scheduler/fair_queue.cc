@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/periodic.h"
-
 namespace kiln {
 namespace {
 
@@ -49,7 +47,7 @@ bool FairQueue::Turn::MayGoOn() const {
 FairQueue::FairQueue(ThreadPool& threads, const Options& options)
     : threads_(threads),
       options_(options),
-      sweeper_(Periodically(kSweepPeriod, [this] { Sweep(); })) {}
+      timer_([this](const std::stop_token& stop) { KeepTime(stop); }) {}
 
 bool FairQueue::Wait(Turn& turn, std::coroutine_handle<> coroutine) {
   const std::lock_guard lock(mutex_);
@@ -80,8 +78,38 @@ void FairQueue::End(Turn& turn) {
   Dispatch();
 }
 
+void FairQueue::KeepTime(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  Clock::time_point next_sweep = wake_at_ = Clock::now() + kSweepPeriod;
+  while (!stop.stop_requested()) {
+    const Clock::time_point until = wake_at_;
+    if (wakes_sooner_.wait_until(lock, stop, until, [&] { return wake_at_ < until; })) continue;
+    CatchingAll([&] {
+      if (Clock::now() >= next_sweep) {
+        wake_at_ = next_sweep = Clock::now() + kSweepPeriod;
+        Sweep();
+      }
+      wake_at_ = next_sweep;
+      ChargeUntil(Clock::now());
+      Dispatch();
+      return absl::OkStatus();
+    }).IgnoreError();  // Without memory, the next time may do better.
+  }
+}
+
+bool FairQueue::MayStart(const Turn& turn) {
+  if (turn.group_ == nullptr) return true;
+  if (!turn.group_->MayStart(turn)) return false;
+  const Clock::time_point time = turn.group_->NotBefore();
+  if (time == Clock::time_point() || time <= Clock::now()) return true;
+  if (time < wake_at_) {
+    wake_at_ = time;
+    wakes_sooner_.notify_one();
+  }
+  return false;
+}
+
 void FairQueue::Sweep() {
-  const std::lock_guard lock(mutex_);
   ChargeUntil(Clock::now());
   const bool is_stuck = IsStuck();
   for (auto& [tenant, share] : shares_) {
@@ -136,16 +164,15 @@ void FairQueue::Dispatch() {
   }
 }
 
-FairQueue::Turn* FairQueue::FirstOf(const Share& share, const Line& line) const {
+FairQueue::Turn* FairQueue::FirstOf(const Share& share, const Line& line) {
   const bool may_begin = line.begun < kBegunPerSlot * options_.slots;
   const auto first = std::ranges::find_if(line.waiting, [&](const Turn* turn) {
-    return turn->has_begun_ || (may_begin && !share.keys.contains(turn->key_) &&
-                                (turn->group_ == nullptr || turn->group_->MayStart(*turn)));
+    return turn->has_begun_ || (may_begin && !share.keys.contains(turn->key_) && MayStart(*turn));
   });
   return first == line.waiting.end() ? nullptr : *first;
 }
 
-FairQueue::Turn* FairQueue::NextOf(const Share& share) const {
+FairQueue::Turn* FairQueue::NextOf(const Share& share) {
   if (share.running >= options_.slots_per_tenant) return nullptr;
   Turn* next = nullptr;
   for (const Line& line : share.lines) {

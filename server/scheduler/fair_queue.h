@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <coroutine>
 #include <cstdint>
 #include <list>
@@ -48,6 +49,8 @@ class FairQueue {
     // It has given up waiting.
     virtual void Remove(Turn& turn) = 0;
     virtual bool MayStart(const Turn& turn) const = 0;
+    // Nor does any start before this time, at which the queue looks again.
+    virtual Clock::time_point NotBefore() const { return {}; }
     // Gives the waiting turns whose work `leader` does with its own. None of them waits any more.
     virtual std::vector<Turn*> Start(Turn& leader) = 0;
     // It has ended, or has run for so long that the others should not wait for it.
@@ -76,14 +79,16 @@ class FairQueue {
   // False if the turn has its slot at once.
   bool Wait(Turn& turn, std::coroutine_handle<> coroutine);
   void End(Turn& turn);
-  void Sweep();
+  void KeepTime(const std::stop_token& stop);
 
   // The rest is called with the lock held.
+  void Sweep();
+  bool MayStart(const Turn& turn);
   void ChargeUntil(Clock::time_point now);
   void Dispatch();
   // Null if no turn may start.
-  Turn* FirstOf(const Share& share, const Line& line) const;
-  Turn* NextOf(const Share& share) const;
+  Turn* FirstOf(const Share& share, const Line& line);
+  Turn* NextOf(const Share& share);
   void Start(Turn& turn, bool takes_slot);
   void StopWaiting(Turn& turn);
   void FreeSlot(Turn& turn);
@@ -100,7 +105,9 @@ class FairQueue {
   Clock::duration floor_{};
   Clock::time_point charged_until_;
   Clock::time_point last_start_;
-  std::jthread sweeper_;  // Last, so that it stops first.
+  Clock::time_point wake_at_;  // When the timer next sweeps and dispatches.
+  std::condition_variable_any wakes_sooner_;
+  std::jthread timer_;  // Last, so that it stops first.
 };
 
 // One piece of work's claim on a slot. For one coroutine.

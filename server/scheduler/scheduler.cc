@@ -85,24 +85,34 @@ Task<absl::StatusOr<RunResult>> Scheduler::RunInTurn(const Caller& caller, const
   }
   const absl::Status taken = co_await turn.Take();
   if (turn.wish) {
-    auto end = [group, plan = turn.wish->plan](const auto& traits) {
+    ++preparations_;
+    auto end = [this, group, plan = turn.wish->plan](const auto& traits) {
       group->EndPreparing(plan, traits);
+      --preparations_;
     };
     background_.Spawn(PrepareBatch(*std::move(turn.wish)), std::move(end));
   }
-  KILN_CO_RETURN_IF_ERROR(taken);
+  // Once a batch has updated its state, the step counts, even if its caller has gone since.
+  if (turn.result && request.donates) co_return *std::move(turn.result);
+  if (!taken.ok()) co_return turn.has_spoiled_state ? WithSpoiledState(taken) : taken;
   if (turn.has_begun()) KILN_CO_RETURN_IF_ERROR(caller.reservation.CheckUnreadReplies());
   if (!turn.followers().empty()) {
     RunBatch(turn, *group);
     turn.End();
   }
   if (turn.result) co_return *std::move(turn.result);
+  absl::StatusOr<RunResult> result = co_await RunAlone(turn);
+  if (!result.ok() && turn.has_spoiled_state) co_return WithSpoiledState(result.status());
+  co_return std::move(result);
+}
+
+Task<absl::StatusOr<RunResult>> Scheduler::RunAlone(BatchTurn& turn) {
   if (!turn.has_begun()) {
     // Its batch has failed. Alone, each request gets the error only if it is its own.
     KILN_CO_RETURN_IF_ERROR(co_await turn.Take());
-    KILN_CO_RETURN_IF_ERROR(caller.reservation.CheckUnreadReplies());
+    KILN_CO_RETURN_IF_ERROR(turn.caller().reservation.CheckUnreadReplies());
   }
-  Execution execution(engine_, request);
+  Execution execution(engine_, turn.request);
   KILN_CO_RETURN_IF_ERROR(co_await RunToEnd(execution, turn));
   co_return std::move(execution.result());
 }
@@ -123,6 +133,10 @@ void Scheduler::RunBatch(BatchTurn& leader, BatchGroup& group) {
   TuneIfHot(execution);
   if (const absl::Status status = execution.Run(CheckpointOf(leader)); !status.ok()) {
     if (!IsOneMembersFault(status)) group.Avoid(leader.plan);
+    for (BatchTurn* turn : turns) {
+      turn->has_spoiled_state =
+          turn->request.donates && HasSpoiledState(status) && execution.uncopied_state_bytes() > 0;
+    }
     return;
   }
   std::vector<RunResult> shares =
@@ -181,6 +195,7 @@ Task<absl::Status> Scheduler::Tune(Execution execution) {
 }
 
 Task<absl::StatusOr<std::shared_ptr<const BatchTraits>>> Scheduler::PrepareBatch(BatchWish wish) {
+  wish.request.donates = false;  // Its session goes on meanwhile.
   const LoadedGraph& graph = *wish.request.graph;
   const Caller caller = BackgroundCaller(graph);
   std::shared_ptr<BatchTraits> traits;
@@ -202,10 +217,11 @@ Task<absl::StatusOr<std::shared_ptr<const BatchTraits>>> Scheduler::PrepareBatch
     }
     const Request* const request = &wish.request;
     const BatchMember* const member = &wish.member;
-    return execution
-        .emplace(
-            JoinRequests(engine_, wish.plan, traits->output_shapes, {&request, 1}, {&member, 1}))
-        .Compile(nullptr);
+    execution.emplace(
+        JoinRequests(engine_, wish.plan, traits->output_shapes, {&request, 1}, {&member, 1}));
+    KILN_RETURN_IF_ERROR(execution->Compile(nullptr));
+    traits->uncopied_state_bytes = execution->uncopied_state_bytes() / wish.plan.requests;
+    return CheckStateIsWorthCopying(wish.request, traits->uncopied_state_bytes);
   };
   const std::string key = "batch " + graph.key;
   KILN_CO_RETURN_IF_ERROR(co_await OnHost(HostWork::kCompile, caller, key, compile));

@@ -61,11 +61,14 @@ class Scheduler {
 
   // How many pieces of work wait for the device.
   int64_t waiting_count() const { return device_.waiting_count(); }
+  // How many plans are being tuned, or compiled for a batch, in the background.
+  int64_t plans_in_progress() const { return tunings_ + preparations_; }
 
  private:
   using Turn = FairQueue::Turn;
 
   Task<absl::StatusOr<RunResult>> RunInTurn(const Caller& caller, const Request& request);
+  Task<absl::StatusOr<RunResult>> RunAlone(BatchTurn& turn);
   // Gives each member its result, unless the batch fails.
   void RunBatch(BatchTurn& leader, BatchGroup& group);
   // These two begin and end with the turn in a slot. The first gets the next stage its plan.
@@ -89,6 +92,7 @@ class Scheduler {
   OnceCache<BatchGroup> groups_;
   OnceCache<const SharingReport> reports_;
   std::atomic<int> tunings_ = 0;
+  std::atomic<int> preparations_ = 0;
   std::atomic<bool> stopping_ = false;
   TaskGroup background_;  // Last, so that it ends before what it uses goes.
 };

@@ -72,8 +72,8 @@ def test_the_sweep_ranks_checked_programs(binaries, pytestconfig, tmp_path):
 
 
 def test_generation_is_timed_and_checked(binaries, pytestconfig):
-    command = [sys.executable, "-m", "bench.generate", "tiny", "--device=cpu", "--no-peers"]
-    command += [f"--bin-dir={binaries.folder}", "--only", "one_caller", "many_callers"]
+    command = [sys.executable, "-m", "bench.generate", "tiny:one_caller,many_callers"]
+    command += [f"--bin-dir={binaries.folder}", "--device=cpu", "--no-peers"]
     printed = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
     assert "between tokens: Kiln" in printed
     assert "32 callers" in printed

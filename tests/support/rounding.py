@@ -13,6 +13,7 @@ KINDS = {
     "product": {
         *("mm", "bmm", "mv", "dot", "vdot", "addmm", "addmv", "addbmm", "baddbmm", "_trilinear"),
         *("mkldnn_rnn_layer", "_native_multi_head_attention", "_transformer_encoder_layer_fwd"),
+        *("_weight_int8pack_mm", "torchvision::deform_conv2d"),
     },
     "attention": {"_scaled_dot_product_flash_attention_for_cpu"},
 }

@@ -844,7 +844,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("version", "device", "device_description", "uptime_s", "memory_used_bytes", "memory_limit_bytes", "graphs_in_memory", "plans_in_memory", "plans_compiled", "plans_tuned", "plans_read_from_disk", "kernels_compiled", "restarts", "tenant", "quarantined", "handles", "handle_bytes", "sessions", "session_bytes", "graphs")
+    __slots__ = ("version", "device", "device_description", "uptime_s", "memory_used_bytes", "memory_limit_bytes", "graphs_in_memory", "plans_in_memory", "plans_compiled", "plans_tuned", "plans_read_from_disk", "plans_in_progress", "kernels_compiled", "restarts", "tenant", "quarantined", "handles", "handle_bytes", "sessions", "session_bytes", "graphs")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
@@ -856,6 +856,7 @@ class GetStatusResponse(_message.Message):
     PLANS_COMPILED_FIELD_NUMBER: _ClassVar[int]
     PLANS_TUNED_FIELD_NUMBER: _ClassVar[int]
     PLANS_READ_FROM_DISK_FIELD_NUMBER: _ClassVar[int]
+    PLANS_IN_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     KERNELS_COMPILED_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
@@ -876,6 +877,7 @@ class GetStatusResponse(_message.Message):
     plans_compiled: int
     plans_tuned: int
     plans_read_from_disk: int
+    plans_in_progress: int
     kernels_compiled: int
     restarts: int
     tenant: str
@@ -885,7 +887,7 @@ class GetStatusResponse(_message.Message):
     sessions: int
     session_bytes: int
     graphs: _containers.RepeatedCompositeFieldContainer[GraphMemory]
-    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., device_description: _Optional[str] = ..., uptime_s: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., graphs_in_memory: _Optional[int] = ..., plans_in_memory: _Optional[int] = ..., plans_compiled: _Optional[int] = ..., plans_tuned: _Optional[int] = ..., plans_read_from_disk: _Optional[int] = ..., kernels_compiled: _Optional[int] = ..., restarts: _Optional[int] = ..., tenant: _Optional[str] = ..., quarantined: _Optional[_Iterable[_Union[QuarantinedGraph, _Mapping]]] = ..., handles: _Optional[int] = ..., handle_bytes: _Optional[int] = ..., sessions: _Optional[int] = ..., session_bytes: _Optional[int] = ..., graphs: _Optional[_Iterable[_Union[GraphMemory, _Mapping]]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., device_description: _Optional[str] = ..., uptime_s: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., graphs_in_memory: _Optional[int] = ..., plans_in_memory: _Optional[int] = ..., plans_compiled: _Optional[int] = ..., plans_tuned: _Optional[int] = ..., plans_read_from_disk: _Optional[int] = ..., plans_in_progress: _Optional[int] = ..., kernels_compiled: _Optional[int] = ..., restarts: _Optional[int] = ..., tenant: _Optional[str] = ..., quarantined: _Optional[_Iterable[_Union[QuarantinedGraph, _Mapping]]] = ..., handles: _Optional[int] = ..., handle_bytes: _Optional[int] = ..., sessions: _Optional[int] = ..., session_bytes: _Optional[int] = ..., graphs: _Optional[_Iterable[_Union[GraphMemory, _Mapping]]] = ...) -> None: ...
 
 class GraphMemory(_message.Message):
     __slots__ = ("digest", "names", "plans", "weight_bytes", "working_bytes")

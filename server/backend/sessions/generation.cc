@@ -140,17 +140,11 @@ class Sessions::Generation {
   // Sends the answer so far, if this is a repeat, and then the rest.
   Task<absl::Status> Answer(Sequence& sequence, const Send& send) {
     KILN_CO_RETURN_IF_ERROR(Reserve(sequence.answer_start));
+    TokenSender sender(send, sessions_.threads_);
     v1::GenerateResponse reply;
-    reply.mutable_tokens()->Add(sequence.tokens.begin() + sequence.answer_start,
-                                sequence.tokens.end());
-    random_.discard(reply.tokens_size());
-    while (FinishReasonOf(sequence) == v1::FINISH_REASON_UNSPECIFIED) {
-      if (!reply.tokens().empty()) KILN_CO_RETURN_IF_ERROR(co_await send(reply));
-      KILN_CO_ASSIGN_OR_RETURN(const int64_t token, co_await NextToken(sequence));
-      sequence.tokens.push_back(token);
-      reply.clear_tokens();
-      reply.add_tokens(token);
-    }
+    absl::Status status = co_await AddTokens(sequence, sender, reply);
+    status.Update(co_await sender.Flush());
+    KILN_CO_RETURN_IF_ERROR(status);
     reply.set_finish_reason(FinishReasonOf(sequence));
     reply.set_device(sessions_.engine_.device().name());
     reply.set_request_id(caller_.request_id);
@@ -166,6 +160,20 @@ class Sessions::Generation {
   }
 
  private:
+  // Leaves the last tokens for `reply`.
+  Task<absl::Status> AddTokens(Sequence& sequence, TokenSender& sender, v1::GenerateResponse& reply) {
+    auto unsent = static_cast<size_t>(sequence.answer_start);
+    random_.discard(sequence.tokens.size() - unsent);
+    while (FinishReasonOf(sequence) == v1::FINISH_REASON_UNSPECIFIED) {
+      KILN_CO_RETURN_IF_ERROR(sender.Add(std::span(sequence.tokens).subspan(unsent)));
+      unsent = sequence.tokens.size();
+      KILN_CO_ASSIGN_OR_RETURN(const int64_t token, co_await NextToken(sequence));
+      sequence.tokens.push_back(token);
+    }
+    for (; unsent < sequence.tokens.size(); ++unsent) reply.add_tokens(sequence.tokens[unsent]);
+    co_return absl::OkStatus();
+  }
+
   absl::Status ReadFixedInputs(google::protobuf::RepeatedPtrField<v1::Tensor>& inputs) {
     std::vector<std::string> expected;
     for (const int input : decoder_.InputsOf(Decoder::Role::kFixed)) {
@@ -308,9 +316,12 @@ class Sessions::Generation {
     request.inputs[kPositionInput] = Integers({&sequence.position, 1}, {});
     if (request.seed) *request.seed += sequence.position;  // For the program's own random numbers.
     AddDeviceInputs(session_.state, request);
-    // A chunk shares its plan with other lengths, and one copy of the caches costs it little.
-    request.donates = step.takes_one_token && decoder_.layout != Decoder::Layout::kExact &&
-                      decoder_.layout != Decoder::Layout::kPadded;
+    request.donates =
+        decoder_.layout != Decoder::Layout::kExact && decoder_.layout != Decoder::Layout::kPadded;
+    const int64_t length = std::ssize(sequence.tokens) + 1;
+    request.has_earlier_step = has_later_step_;
+    request.has_later_step = has_later_step_ = step.takes_one_token && length < decoder_.capacity &&
+                                               length - sequence.answer_start < max_new_tokens_;
     return request;
   }
 
@@ -347,6 +358,7 @@ class Sessions::Generation {
   Decoder decoder_;
   Request request_;  // With the fixed inputs, and the graph for `step_`.
   DecoderStep step_;
+  bool has_later_step_ = false;  // As the last request said.
   RunResult totals_;
 };
 

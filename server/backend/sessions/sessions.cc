@@ -21,6 +21,7 @@ Sessions::Sessions(Scheduler& scheduler, Engine& engine, HandleTable& handles, T
     : scheduler_(scheduler),
       engine_(engine),
       handles_(handles),
+      threads_(threads),
       table_(handles.idle_time()),
       turns_(threads, {.slots = kUnlimitedSlots}),
       decoders_(kRememberedDecoders) {}

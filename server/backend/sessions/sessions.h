@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/backend/sessions/session_table.h"
+#include "server/backend/sessions/token_sender.h"
 #include "server/runtime/once_cache.h"
 #include "server/scheduler/scheduler.h"
 
@@ -28,7 +29,7 @@ struct Step {
 // ordinary request for a program that takes the state and gives the next. Thread-safe.
 class Sessions {
  public:
-  using Send = std::function<Task<absl::Status>(const v1::GenerateResponse&)>;
+  using Send = SendTokens;
 
   // The references outlive it.
   Sessions(Scheduler& scheduler, Engine& engine, HandleTable& handles, ThreadPool& threads);
@@ -79,6 +80,7 @@ class Sessions {
   Scheduler& scheduler_;
   Engine& engine_;
   HandleTable& handles_;
+  ThreadPool& threads_;
   SessionTable table_;
   FairQueue turns_;  // It limits nothing but a session's steps, which go one at a time.
   OnceCache<const Decoder> decoders_;

@@ -34,7 +34,8 @@ absl::StatusOr<TimedGraph> TimedGraph::Record(
   return timed;
 }
 
-absl::StatusOr<std::vector<double>> TimedGraph::Run() const {
+absl::StatusOr<std::vector<double>> TimedGraph::Run(absl::Mutex& timing) const {
+  const absl::WriterMutexLock alone(&timing);
   KILN_RETURN_IF_CUDA_ERROR(cudaGraphLaunch(graph_.get(), stream_));
   KILN_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(stream_));
   std::vector<double> parts;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "kernels/handles.h"
 
 namespace kiln::cuda {
@@ -21,8 +22,8 @@ class TimedGraph {
   static absl::StatusOr<TimedGraph> Record(cudaStream_t stream,
                                            const std::function<absl::Status(const Mark&)>& enqueue);
 
-  // Runs it, waits, and gives the microseconds from each mark to the next.
-  absl::StatusOr<std::vector<double>> Run() const;
+  // Runs it, waits, and gives the microseconds from each mark to the next. See Gpu::timing.
+  absl::StatusOr<std::vector<double>> Run(absl::Mutex& timing) const;
 
  private:
   cudaStream_t stream_ = nullptr;

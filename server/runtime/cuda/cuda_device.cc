@@ -81,6 +81,7 @@ class CudaDevice final : public Device {
     KILN_RETURN_IF_ERROR(gpu_->Enter());
     PlanRequest request{.options = options, .tier = tier};
     request.state_inputs.assign(sample.state_inputs.begin(), sample.state_inputs.end());
+    request.shares = sample.device_rows != nullptr ? sample.device_rows->requests : 1;
     KILN_ASSIGN_OR_RETURN(cuda::LoadedPlan loaded,
                           tier == Tier::kTuned && !options.deterministic
                               ? cuda::FindFastestPlan(*gpu_, graph, request, weights.get(), sample)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <list>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -41,7 +40,7 @@ class CudaExecutable final : public Executable {
     KILN_RETURN_IF_ERROR(run.RunToEnd([&] { return Launch(graph, run); }, yield));
     const double execute_us = stopwatch.elapsed_us();
     absl::StatusOr<StageOutputs> outputs = run.TakeOutputs();
-    if (!outputs.ok() && !run.state_addresses().empty()) {
+    if (!outputs.ok() && inputs.has_donations()) {
       // As OutOfDeviceMemory(), the step would be tried again on the state that it has written.
       return absl::Status(outputs.status().code(), outputs.status().message());
     }
@@ -56,13 +55,15 @@ class CudaExecutable final : public Executable {
     const GraphExec graph = CaptureRun(run).value_or(nullptr);
     KILN_RETURN_IF_ERROR(RunInLane(graph.get(), run, inputs));
     const auto time_one = [&]() -> absl::StatusOr<double> {
-      const Stopwatch stopwatch;
       if (loaded_.control.MayPause({0, loaded_.plan.steps_size()})) {
+        const Stopwatch stopwatch;
         KILN_RETURN_IF_ERROR(RunInLane(graph.get(), run, inputs));
-      } else {
-        KILN_RETURN_IF_ERROR(Launch(graph.get(), run));
-        KILN_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(run.context().stream));
+        return stopwatch.elapsed_us();
       }
+      const absl::WriterMutexLock alone(&gpu_.timing);
+      const Stopwatch stopwatch;
+      KILN_RETURN_IF_ERROR(Launch(graph.get(), run));
+      KILN_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(run.context().stream));
       return stopwatch.elapsed_us();
     };
     for (double warm_us = 0; warm_us < kWarmUpUs;) {
@@ -80,13 +81,21 @@ class CudaExecutable final : public Executable {
     const TraceRange range("profile");
     KILN_RETURN_IF_ERROR(Run(inputs).status());
     KILN_ASSIGN_OR_RETURN(const LaneRun run, LaneRun::Begin(gpu_, loaded_, inputs));
-    KILN_ASSIGN_OR_RETURN(const std::vector<double> times, TimeSteps(loaded_, run.context()));
+    KILN_ASSIGN_OR_RETURN(const std::vector<double> times, TimeSteps(gpu_, loaded_, run.context()));
     PlanReport report = Report();
     for (int i = 0; i < loaded_.plan.steps_size(); ++i) {
       report.steps[i].time_us = times[i];
       report.steps[i].floor_us = FloorTime(gpu_.properties, loaded_.plan.steps(i));
     }
     return report;
+  }
+
+  int64_t uncopied_state_bytes() const override {
+    int64_t bytes = 0;
+    for (const plan::Buffer& buffer : loaded_.plan.buffers()) {
+      if (buffer.has_table()) bytes += buffer.bytes();
+    }
+    return bytes;
   }
 
   PlanReport Report() const override { return ReportPlan(loaded_.plan); }
@@ -98,12 +107,6 @@ class CudaExecutable final : public Executable {
     int64_t generation = -1;
     int failures = 0;  // To capture it, in a row.
     int64_t runs_before_retry = 0;
-  };
-
-  // A graph that writes one session's state in place.
-  struct StateGraph {
-    std::vector<const std::byte*> addresses;
-    LaneGraph graph;
   };
 
   absl::Status Launch(cudaGraphExec_t graph, const LaneRun& run) {
@@ -134,26 +137,11 @@ class CudaExecutable final : public Executable {
     return graph;
   }
 
-  // A capture costs about as much as a run without a graph, so it waits for the second step.
-  LaneGraph& StateGraphFor(const LaneRun& run) {
-    constexpr size_t kMostPerLane = 16;
-    std::list<StateGraph>& recent = state_graphs_[run.lane().index];
-    const auto found = std::ranges::find(recent, run.state_addresses(), &StateGraph::addresses);
-    if (found != recent.end()) {
-      recent.splice(recent.begin(), recent, found);
-    } else {
-      if (recent.size() == kMostPerLane) recent.pop_back();
-      recent.push_front({run.state_addresses(), {.runs_before_retry = 1}});
-    }
-    return recent.front().graph;
-  }
-
   cudaGraphExec_t GraphOrNull(const LaneRun& run) {
     // Without a graph, each decision would wait for the host.
     if (!(has_run_ || loaded_.control.has_decisions())) return nullptr;
-    if (run.works_in_place() && run.state_addresses().empty()) return nullptr;
-    LaneGraph& slot = run.works_in_place() ? StateGraphFor(run)
-                                           : graphs_[run.lane().index][run.collects_inputs()];
+    if (run.works_in_place()) return nullptr;
+    LaneGraph& slot = graphs_[run.lane().index][run.collects_inputs()];
     if (slot.generation == run.lane().generation) return slot.graph.get();
     if (slot.runs_before_retry > 0) {
       --slot.runs_before_retry;
@@ -177,7 +165,6 @@ class CudaExecutable final : public Executable {
   // For each lane, without and with the mailbox's inputs. Each is touched only by its lane's
   // holder. They go before the kernels that they launch.
   std::array<std::array<LaneGraph, 2>, kLanes> graphs_;
-  std::array<std::list<StateGraph>, kLanes> state_graphs_;  // The latest first.
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "kernels/generated.h"
 #include "lowering/plan/target.h"
 #include "server/runtime/cuda/copy_engine.h"
@@ -50,6 +51,9 @@ struct Gpu {
   PinnedPool pinned;
   LanePool lanes;
   WeightStore weights;
+  // Held alone by a run that is timed, and shared by other work that would disturb it. Whoever holds
+  // it waits for nothing but the GPU.
+  absl::Mutex timing;
 
   // See CudaCounters.
   std::atomic<int64_t> direct_runs = 0;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda_status.h"
 #include "kernels/operand.h"
+#include "server/runtime/cuda/corner.h"
 #include "server/runtime/cuda/plan_launcher.h"
 #include "server/runtime/cuda/uploader.h"
 
@@ -23,77 +24,6 @@ constexpr char kKeeping[] = "a tensor that stays on the device";
 
 bool IsCounted(const plan::Output& output) {
   return std::ranges::any_of(output.count_buffers(), [](int buffer) { return buffer >= 0; });
-}
-
-// The leading corner of a dense tensor, as stretches that are contiguous in both.
-class Corner {
- public:
-  Corner(const TensorType& whole, const Shape& shape) : strides_(RowMajorStrides(whole.shape)) {
-    size_t outer = shape.size();
-    while (outer > 0 && shape[outer - 1] == whole.shape[outer - 1]) --outer;
-    if (outer > 0) --outer;
-    outer_shape_.assign(shape.begin(), shape.begin() + static_cast<int64_t>(outer));
-    element_bytes_ = ByteSize(whole.dtype);
-    stretch_bytes_ = ElementCount(std::span(shape).subspan(outer)) * element_bytes_;
-  }
-
-  int64_t stretch_count() const { return stretch_bytes_ == 0 ? 0 : ElementCount(outer_shape_); }
-
-  // So many in a row lie at even distances.
-  int64_t stretches_per_plane() const { return outer_shape_.empty() ? 1 : outer_shape_.back(); }
-
-  Transfer Stretch(int64_t index, const std::byte* whole, std::byte* corner) const {
-    Transfer transfer = {corner + index * stretch_bytes_, whole, stretch_bytes_};
-    for (size_t axis = outer_shape_.size(); axis-- > 0; index /= outer_shape_[axis]) {
-      transfer.from += index % outer_shape_[axis] * strides_[axis] * element_bytes_;
-    }
-    return transfer;
-  }
-
- private:
-  Shape strides_;
-  Shape outer_shape_;
-  int64_t element_bytes_ = 0;
-  int64_t stretch_bytes_ = 0;
-};
-
-// Copies the leading corner that two dense tensors of one rank have in common.
-absl::Status CopyCorner(std::byte* to, const TensorType& planned, const DeviceTensor& from,
-                        cudaStream_t stream) {
-  Shape common = planned.shape;
-  for (size_t axis = 0; axis < common.size(); ++axis) {
-    common[axis] = std::min(common[axis], from.type.shape[axis]);
-  }
-  if (ElementCount(common) == 0) return absl::OkStatus();
-  // One call takes a row from each index of the axes [first, last), and loops cover those before.
-  const auto differs = [&](size_t axis) { return planned.shape[axis] != from.type.shape[axis]; };
-  size_t last = common.size() - 1;
-  while (last > 0 && !differs(last)) --last;
-  size_t first = last > 0 ? last - 1 : 0;
-  while (first > 0 && !differs(first)) --first;
-  const int64_t width = ByteSize(planned.dtype);
-  const auto row_bytes = [&](const Shape& shape) {
-    return ElementCount(std::span(shape).subspan(last)) * width;
-  };
-  const int64_t rows = ElementCount(std::span(common).subspan(first, last - first));
-  const Shape to_strides = RowMajorStrides(planned.shape);
-  const Shape from_strides = RowMajorStrides(from.type.shape);
-  for (int64_t plane = 0; plane < ElementCount(std::span(common).first(first)); ++plane) {
-    std::byte* target = to;
-    const std::byte* source = from.data.get();
-    int64_t rest = plane;
-    for (size_t axis = first; axis-- > 0; rest /= common[axis]) {
-      target += rest % common[axis] * to_strides[axis] * width;
-      source += rest % common[axis] * from_strides[axis] * width;
-    }
-    KILN_RETURN_IF_CUDA_ERROR(
-        rows == 1
-            ? cudaMemcpyAsync(target, source, row_bytes(common), cudaMemcpyDeviceToDevice, stream)
-            : cudaMemcpy2DAsync(target, row_bytes(planned.shape), source,
-                                row_bytes(from.type.shape), row_bytes(common), rows,
-                                cudaMemcpyDeviceToDevice, stream));
-  }
-  return absl::OkStatus();
 }
 
 // Whether one of the two is padded.
@@ -114,15 +44,15 @@ absl::StatusOr<LaneRun> LaneRun::Begin(Gpu& gpu, const LoadedPlan& loaded,
   LaneRun run(gpu, loaded, inputs);
   if (route) {
     run.route_ = *route;
-    if (inputs.has_device_tensors()) run.route_.input_bytes = 0;  // It would overwrite them.
-    run.TakeDonatedState();
-    if (!run.works_in_place()) KILN_RETURN_IF_ERROR(run.ChooseTensorsInPlace());
+    if (run.CopiesDeviceInputs()) run.route_.input_bytes = 0;  // It would overwrite them.
+    KILN_RETURN_IF_ERROR(run.ChooseTensorsInPlace());
   }
   KILN_RETURN_IF_ERROR(run.TakeLane());
   if (!std::exchange(run.lane_->status_is_clear, false)) {
     KILN_RETURN_IF_CUDA_ERROR(
         cudaMemsetAsync(run.context_.status, 0, sizeof(Status), run.context_.stream));
   }
+  KILN_RETURN_IF_ERROR(route ? run.FindShares() : run.MakeUpShares());
   KILN_RETURN_IF_ERROR(run.SendInputs());
   return run;
 }
@@ -142,16 +72,65 @@ int LaneRun::InputUpdatedBy(int output) const {
   return shares ? input : -1;
 }
 
-void LaneRun::TakeDonatedState() {
-  if (!inputs_.donates || loaded_.control.has_decisions()) return;
-  for (int output = FirstStateOutput(); output < loaded_.plan.outputs_size(); ++output) {
-    const int input = InputUpdatedBy(output);
-    const DeviceTensor* tensor = input < 0 ? nullptr : inputs_.OnDevice(input);
-    if (tensor == nullptr || tensor->type != TypeOf(loaded_.plan.inputs(input))) continue;
-    moved_.push_back(
-        {loaded_.plan.inputs(input).buffer(), const_cast<std::byte*>(tensor->data.get())});
-    state_addresses_.push_back(tensor->data.get());
+bool LaneRun::CopiesDeviceInputs() const {
+  for (int i = 0; i < loaded_.plan.inputs_size(); ++i) {
+    const bool is_on_device = inputs_.OnDevice(i) != nullptr || !inputs_.DeviceRowsOf(i).empty();
+    if (is_on_device && !BufferOf(loaded_.plan.inputs(i)).has_table()) return true;
   }
+  return false;
+}
+
+// State that is not donated, or not of the planned shape, is updated in a copy.
+absl::Status LaneRun::FindShares() {
+  const plan::Plan& plan = loaded_.plan;
+  const DeviceRows* const batch = inputs_.device_rows;
+  const size_t members = batch != nullptr ? batch->members.size() : 1;
+  shares_.resize(plan.tables() * plan.shares());
+  for (int i = 0; i < plan.inputs_size(); ++i) {
+    if (!BufferOf(plan.inputs(i)).has_table()) continue;
+    const TensorType whole = TypeOf(plan.inputs(i));
+    const TensorType type = batch != nullptr ? batch->ShareOf(whole) : whole;
+    const std::span shares = SharesOf(plan.inputs(i));
+    for (size_t place = 0; place < members; ++place) {
+      const DeviceTensor* tensor =
+          batch != nullptr ? &inputs_.DeviceRowsOf(i)[place] : inputs_.OnDevice(i);
+      if (tensor == nullptr) return absl::InternalError("a session's state is not on the device");
+      const bool fits = tensor->type == type;
+      shares[place] = tensor->data;
+      if (fits && (batch != nullptr ? batch->members[place].donates : inputs_.donates)) continue;
+      KILN_ASSIGN_OR_RETURN(const DeviceBytes copy, gpu_.memory.Allocate(ByteSize(type), kKeeping));
+      shares[place] = copy;
+      KILN_RETURN_IF_ERROR(fits ? Copy(copy.get(), tensor->data.get(), ByteSize(type))
+                                : CopyCorner(copy.get(), type, *tensor, context_.stream));
+    }
+    std::ranges::fill(shares.subspan(members), shares[0]);
+  }
+  return absl::OkStatus();
+}
+
+// A plan that is only timed leaves the sessions' state alone. The tables take turns in two regions
+// of zeros, so that a layer's keys and values lie apart.
+absl::Status LaneRun::MakeUpShares() {
+  const plan::Plan& plan = loaded_.plan;
+  if (plan.tables() == 0) return absl::OkStatus();
+  int64_t bytes = 0;
+  for (const plan::Buffer& buffer : plan.buffers()) {
+    if (buffer.has_table()) bytes = std::max(bytes, RoundUp(buffer.bytes(), kBufferAlignment));
+  }
+  KILN_ASSIGN_OR_RETURN(const DeviceBytes zeros, gpu_.memory.Allocate(2 * bytes, "tuning"));
+  shares_.resize(plan.tables() * plan.shares());
+  for (const plan::Buffer& buffer : plan.buffers()) {
+    for (int64_t place = 0; buffer.has_table() && place < plan.shares(); ++place) {
+      const int64_t offset = buffer.table() % 2 * bytes + place * buffer.bytes() / plan.shares();
+      shares_[buffer.table() * plan.shares() + place] = {zeros, zeros.get() + offset};
+    }
+  }
+  return KILN_CUDA_STATUS(cudaMemsetAsync(zeros.get(), 0, 2 * bytes, context_.stream));
+}
+
+std::span<LaneRun::Share> LaneRun::SharesOf(const plan::Operand& operand) {
+  const int64_t count = loaded_.plan.shares();
+  return std::span(shares_).subspan(BufferOf(operand).table() * count, count);
 }
 
 // A CUDA graph has its addresses built in, so it needs the tensors copied to and from the arena.
@@ -161,7 +140,8 @@ absl::Status LaneRun::ChooseTensorsInPlace() {
   const plan::Plan& plan = loaded_.plan;
   std::map<int, const std::byte*> places;  // By buffer. Null for an output.
   const auto consider = [&](const plan::Operand& operand, const std::byte* place) {
-    if (plan.buffers(operand.buffer()).bytes() > kStagingBytes) places[operand.buffer()] = place;
+    const plan::Buffer& buffer = BufferOf(operand);
+    if (buffer.bytes() > kStagingBytes && !buffer.has_table()) places[operand.buffer()] = place;
   };
   for (int i = 0; i < plan.inputs_size(); ++i) {
     const DeviceTensor* tensor = inputs_.OnDevice(i);
@@ -172,9 +152,9 @@ absl::Status LaneRun::ChooseTensorsInPlace() {
   for (const plan::Output& output : plan.outputs()) {
     if (inputs_.keeps_outputs && !IsCounted(output)) consider(output.tensor(), nullptr);
   }
-  // The plan may write to such an input, and such an output needs memory of its own.
+  // The plan writes to such an input, and such an output needs memory of its own.
   for (int i = FirstStateOutput(); i < plan.outputs_size(); ++i) {
-    places.erase(plan.outputs(i).tensor().buffer());
+    if (!inputs_.donates || InputUpdatedBy(i) < 0) places.erase(plan.outputs(i).tensor().buffer());
   }
   int64_t bytes = 0;
   for (const auto& [buffer, place] : places) bytes += plan.buffers(buffer).bytes();
@@ -188,7 +168,7 @@ absl::Status LaneRun::ChooseTensorsInPlace() {
                             gpu_.memory.Allocate(plan.buffers(buffer).bytes(), kKeeping));
       place = kept_[buffer].get();
     }
-    moved_.push_back({buffer, const_cast<std::byte*>(place)});  // No step writes to an input.
+    moved_.push_back({buffer, const_cast<std::byte*>(place)});
   }
   return absl::OkStatus();
 }
@@ -203,7 +183,8 @@ absl::Status LaneRun::SendDeviceRows(const plan::Operand& input,
                                      std::span<const DeviceTensor> tensors) const {
   const TensorType share = inputs_.device_rows->ShareOf(TypeOf(input));
   std::byte* to = loaded_.Address(input, context_);
-  for (const DeviceTensor& tensor : tensors) {
+  for (int64_t place = 0; place < inputs_.device_rows->requests; ++place) {
+    const DeviceTensor& tensor = tensors[place < std::ssize(tensors) ? place : 0];
     // A scalar has a share of one element.
     const bool fits = tensor.type.shape.empty() || tensor.type.shape == share.shape;
     KILN_RETURN_IF_ERROR(fits ? Copy(to, tensor.data.get(), ByteSize(share))
@@ -215,8 +196,14 @@ absl::Status LaneRun::SendDeviceRows(const plan::Operand& input,
 
 absl::Status LaneRun::SendInputs() {
   Uploader uploader(gpu_, *lane_, route_);
+  std::vector<const std::byte*> tables;
+  for (const Share& share : shares_) tables.push_back(share.get());
+  const std::span table_bytes = std::as_bytes(std::span(tables));
+  KILN_RETURN_IF_ERROR(uploader.Send({lane_->memory.get() + loaded_.plan.tables_offset(),
+                                      table_bytes.data(), std::ssize(table_bytes)}));
   for (int i = 0; i < loaded_.plan.inputs_size(); ++i) {
     const plan::Operand& input = loaded_.plan.inputs(i);
+    if (BufferOf(input).has_table()) continue;
     if (!inputs_.DeviceRowsOf(i).empty()) {
       KILN_RETURN_IF_ERROR(SendDeviceRows(input, inputs_.DeviceRowsOf(i)));
       continue;
@@ -249,7 +236,9 @@ absl::Status LaneRun::SendInputs() {
 
 absl::Status LaneRun::Enqueue() const {
   KILN_RETURN_IF_ERROR(lane_->mailbox.EnqueueCollection(route_, context_));
-  LaunchContext context = collects_inputs() ? context_ : context_.WithoutOverlap();
+  // Kernels read the tables before they wait.
+  const bool overlaps = collects_inputs() && shares_.empty();
+  LaunchContext context = overlaps ? context_ : context_.WithoutOverlap();
   KILN_RETURN_IF_ERROR(EnqueuePlan(loaded_, context, moved_));
   return lane_->mailbox.EnqueueDelivery(route_, context);
 }
@@ -259,10 +248,13 @@ absl::Status LaneRun::RunToEnd(absl::FunctionRef<absl::Status()> launch,
   while (true) {
     lane_->status_is_clear = lane_->has_finished = false;
     lane_->mailbox.ExpectDelivery();
-    KILN_RETURN_IF_ERROR(launch());
-    KILN_RETURN_IF_ERROR(StartFetch());
-    ++gpu_.waits;
-    KILN_RETURN_IF_ERROR(AwaitResults());
+    {
+      const absl::ReaderMutexLock busy(&gpu_.timing);
+      KILN_RETURN_IF_ERROR(launch());
+      KILN_RETURN_IF_ERROR(StartFetch());
+      ++gpu_.waits;
+      KILN_RETURN_IF_ERROR(AwaitResults());
+    }
     const Status status = *reinterpret_cast<const Status*>(fetched_);
     lane_->status_is_clear = status.site == 0;
     if (!IsPaused(status)) return loaded_.ErrorFrom(status);
@@ -395,9 +387,18 @@ absl::StatusOr<DeviceTensor> LaneRun::Keep(const plan::Operand& operand, const S
                 whole ? operand.buffer() : -1);
 }
 
+absl::StatusOr<DeviceTensor> LaneRun::KeepShare(const Share& share, const TensorType& bounds,
+                                                const Shape& shape) {
+  if (shape == bounds.shape) return DeviceTensor{bounds, share};
+  return Copied(share.get(), bounds, shape);
+}
+
 absl::StatusOr<DeviceTensor> LaneRun::KeepState(int output) {
   const plan::Output& result = loaded_.plan.outputs(output);
   KILN_ASSIGN_OR_RETURN(const Shape shape, RealShape(result));
+  if (BufferOf(result.tensor()).has_table()) {
+    return KeepShare(SharesOf(result.tensor())[0], TypeOf(result.tensor()), shape);
+  }
   const int input = InputUpdatedBy(output);
   const DeviceTensor* donated = input < 0 ? nullptr : inputs_.OnDevice(input);
   if (donated != nullptr &&
@@ -410,9 +411,10 @@ absl::StatusOr<DeviceTensor> LaneRun::KeepState(int output) {
 absl::StatusOr<DeviceTensor> LaneRun::KeepShareOfState(int output, size_t request) {
   const DeviceRows& batch = *inputs_.device_rows;
   const plan::Operand& joined = loaded_.plan.outputs(output).tensor();
-  const Shape& shape = batch.state_shapes[request][output - FirstStateOutput()];
+  const Shape& shape = batch.members[request].state_shapes[output - FirstStateOutput()];
   TensorType share = batch.ShareOf(TypeOf(joined));
   if (shape.empty()) share.shape.clear();
+  if (BufferOf(joined).has_table()) return KeepShare(SharesOf(joined)[request], share, shape);
   return Copied(loaded_.Address(joined, context_) + request * ByteSize(share), share, shape);
 }
 
@@ -444,7 +446,7 @@ absl::StatusOr<StageOutputs> LaneRun::TakeOutputs() try {
     KILN_ASSIGN_OR_RETURN(outputs.carried.emplace_back(), Keep(operand, TypeOf(operand).shape));
   }
   const DeviceRows* const batch = inputs_.device_rows;
-  for (size_t request = 0; request < (batch ? batch->state_shapes.size() : 1); ++request) {
+  for (size_t request = 0; request < (batch ? batch->members.size() : 1); ++request) {
     for (int index = FirstStateOutput(); index < loaded_.plan.outputs_size(); ++index) {
       KILN_ASSIGN_OR_RETURN(outputs.state.emplace_back(),
                             batch ? KeepShareOfState(index, request) : KeepState(index));

@@ -22,6 +22,7 @@ class LaneRun {
  public:
   // Waits for a lane. `inputs` must outlive it, and may still be on their way when it returns, in
   // stream order. With a `route`, the plan must be run through Enqueue(), and only to its end once.
+  // Without one it is only to be timed, and the state behind its tables is made up.
   static absl::StatusOr<LaneRun> Begin(Gpu& gpu, const LoadedPlan& loaded,
                                        const StageInputs& inputs,
                                        std::optional<MailRoute> route = {});
@@ -31,8 +32,6 @@ class LaneRun {
   bool collects_inputs() const { return route_.input_bytes > 0; }
   // Whether steps work on the request's device tensors where they lie, which no other request's do.
   bool works_in_place() const { return !moved_.empty(); }
-  // If it writes donated state in place: where that lies, as it will in the session's next step.
-  const std::vector<const std::byte*>& state_addresses() const { return state_addresses_; }
 
   // The plan's steps and the mailbox's. Unless it works in place, a graph captured from it serves
   // any request of the same plan on this lane that collects its inputs, or does not, as this one.
@@ -51,6 +50,8 @@ class LaneRun {
   absl::StatusOr<StageOutputs> TakeOutputs();
 
  private:
+  using Share = std::shared_ptr<const std::byte>;
+
   LaneRun(Gpu& gpu, const LoadedPlan& loaded, const StageInputs& inputs)
       : gpu_(gpu), loaded_(loaded), inputs_(inputs) {}
 
@@ -60,7 +61,13 @@ class LaneRun {
   }
   // The input whose buffer that state output has, or -1.
   int InputUpdatedBy(int output) const;
-  void TakeDonatedState();
+  const plan::Buffer& BufferOf(const plan::Operand& operand) const {
+    return loaded_.plan.buffers(operand.buffer());
+  }
+  bool CopiesDeviceInputs() const;
+  absl::Status FindShares();
+  absl::Status MakeUpShares();
+  std::span<Share> SharesOf(const plan::Operand& operand);
   absl::Status ChooseTensorsInPlace();
   absl::Status SendInputs();
   absl::Status SendDeviceRows(const plan::Operand& input,
@@ -74,6 +81,8 @@ class LaneRun {
   // If it is all of a `buffer`, other results in that buffer share the copy.
   absl::StatusOr<DeviceTensor> Copied(const std::byte* from, const TensorType& bounds,
                                       const Shape& shape, int buffer = -1);
+  absl::StatusOr<DeviceTensor> KeepShare(const Share& share, const TensorType& bounds,
+                                         const Shape& shape);
   absl::StatusOr<DeviceTensor> KeepState(int output);
   absl::StatusOr<DeviceTensor> KeepShareOfState(int output, size_t request);
 
@@ -83,7 +92,7 @@ class LaneRun {
   LaunchContext context_;
   MailRoute route_;
   std::vector<LoadedPlan::Moved> moved_;
-  std::vector<const std::byte*> state_addresses_;
+  std::vector<Share> shares_;  // What the plan's tables point to.
   std::map<int, DeviceBytes> kept_;     // By buffer: the results that stay on the device.
   DeviceBytes aside_;                   // Holds the arena while the lane is given up.
   const std::byte* fetched_ = nullptr;  // The start of the arena, in pinned memory.

@@ -45,6 +45,7 @@ std::byte* LoadedPlan::Address(const plan::Operand& operand, const LaunchContext
   if (found != moved.end()) return found->address + operand.byte_offset();
   const plan::Buffer& buffer = plan.buffers(operand.buffer());
   auto* const arena = static_cast<std::byte*>(context.status);
+  if (buffer.has_table()) return arena + plan.tables_offset() + buffer.table() * plan.shares() * 8;
   return (buffer.has_weight() ? weights[buffer.weight()].get() : arena + buffer.arena_offset()) +
          operand.byte_offset();
 }

@@ -39,11 +39,15 @@ MailRoute MailRoute::Of(const plan::Plan& plan) {
   }
   int64_t start = std::numeric_limits<int64_t>::max();
   int64_t end = 0;
+  const auto cover = [&](int64_t offset, int64_t bytes) {
+    if (bytes == 0) return;
+    start = std::min(start, offset / kWordBytes * kWordBytes);
+    end = std::max(end, RoundUp(offset + bytes, kWordBytes));
+  };
+  cover(plan.tables_offset(), plan.tables() * plan.shares() * 8);
   for (const plan::Operand& input : plan.inputs()) {
-    const int64_t bytes = ByteSize(TypeOf(input));
-    if (bytes == 0) continue;
-    start = std::min(start, StartOf(plan, input) / kWordBytes * kWordBytes);
-    end = std::max(end, RoundUp(StartOf(plan, input) + bytes, kWordBytes));
+    if (!plan.buffers(input.buffer()).has_table())
+      cover(StartOf(plan, input), ByteSize(TypeOf(input)));
   }
   if (end > 0 && end - start <= Mailbox::kBytes) {
     route.inputs_offset = start;

@@ -11,14 +11,14 @@ namespace kiln::cuda {
 namespace {
 
 // The median time of each of the graph's parts.
-absl::StatusOr<std::vector<double>> MedianParts(const TimedGraph& graph) {
+absl::StatusOr<std::vector<double>> MedianParts(Gpu& gpu, const TimedGraph& graph) {
   constexpr int kMinRuns = 5;
   constexpr int kMaxRuns = 101;
   constexpr double kBudgetUs = 100'000;
   std::vector<std::vector<double>> samples;
   double spent_us = 0;
   for (int run = 0; run < kMinRuns || (run < kMaxRuns && spent_us < kBudgetUs); ++run) {
-    KILN_ASSIGN_OR_RETURN(const std::vector<double> parts, graph.Run());
+    KILN_ASSIGN_OR_RETURN(const std::vector<double> parts, graph.Run(gpu.timing));
     samples.resize(parts.size());
     for (size_t i = 0; i < parts.size(); ++i) samples[i].push_back(parts[i]);
     spent_us += std::reduce(parts.begin(), parts.end());
@@ -28,7 +28,7 @@ absl::StatusOr<std::vector<double>> MedianParts(const TimedGraph& graph) {
   return medians;
 }
 
-absl::StatusOr<std::vector<double>> TimeParts(const LoadedPlan& loaded,
+absl::StatusOr<std::vector<double>> TimeParts(Gpu& gpu, const LoadedPlan& loaded,
                                               const LaunchContext& context, bool mark_each_step) {
   const auto enqueue = [&](const TimedGraph::Mark& mark) {
     for (int index = 0; index < loaded.plan.steps_size(); ++index) {
@@ -39,16 +39,16 @@ absl::StatusOr<std::vector<double>> TimeParts(const LoadedPlan& loaded,
     return mark();
   };
   KILN_ASSIGN_OR_RETURN(const TimedGraph graph, TimedGraph::Record(context.stream, enqueue));
-  return MedianParts(graph);
+  return MedianParts(gpu, graph);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<double>> TimeSteps(const LoadedPlan& loaded,
+absl::StatusOr<std::vector<double>> TimeSteps(Gpu& gpu, const LoadedPlan& loaded,
                                               const LaunchContext& context) {
   if (loaded.plan.steps().empty()) return std::vector<double>();
-  KILN_ASSIGN_OR_RETURN(std::vector<double> times, TimeParts(loaded, context, true));
-  KILN_ASSIGN_OR_RETURN(const std::vector<double> whole, TimeParts(loaded, context, false));
+  KILN_ASSIGN_OR_RETURN(std::vector<double> times, TimeParts(gpu, loaded, context, true));
+  KILN_ASSIGN_OR_RETURN(const std::vector<double> whole, TimeParts(gpu, loaded, context, false));
   // An event between two steps takes time and keeps them from overlapping, by about as much as a
   // small kernel lasts. That cost is what the marked run takes beyond the unmarked one.
   const double excess = std::reduce(times.begin(), times.end()) - whole.front();

@@ -10,7 +10,7 @@ namespace kiln::cuda {
 
 // The microseconds that each step takes within a replay of the whole plan, whose inputs are in the
 // arena. The times add up to about that of a replay. Waits.
-absl::StatusOr<std::vector<double>> TimeSteps(const LoadedPlan& loaded,
+absl::StatusOr<std::vector<double>> TimeSteps(Gpu& gpu, const LoadedPlan& loaded,
                                               const LaunchContext& context);
 
 // The microseconds that a step's bytes or its FLOPs take at the GPU's peak rates, whichever is

@@ -94,6 +94,7 @@ struct Layout {
     for (const plan::Operand& read : step.reads()) {
       reads.push_back(makes_up_reads && TakesTrialValues(step, DTypeOf(read)) ? Place(read)
                                                                               : Region());
+      tables.push_back(plan.buffers(read.buffer()).has_table() ? Take(8 * plan.shares()) : Region());
     }
     for (const plan::Operand& write : step.writes()) {
       writes.push_back(Place(write));
@@ -128,6 +129,7 @@ struct Layout {
   int64_t total_bytes = 0;
   Region status, differences, workspace;
   std::vector<Region> reads;  // Empty where the real values are read.
+  std::vector<Region> tables;  // For each read. Empty unless it is reached through one.
   std::vector<Region> writes, expected;
 };
 
@@ -135,7 +137,8 @@ class Checker {
  public:
   Checker(const LoadedPlan& loaded, const plan::Step& step, const Layout& layout,
           const LaunchContext& context, std::byte* scratch)
-      : step_(step),
+      : plan_(loaded.plan),
+        step_(step),
         layout_(layout),
         scratch_(scratch),
         operands_(loaded.Addresses(step, context)),
@@ -144,7 +147,8 @@ class Checker {
     context_.status = Address(layout.status);
     context_.workspace = Address(layout.workspace);
     for (int i = 0; i < step.reads_size(); ++i) {
-      if (layout.reads[i].bytes > 0) operands_[i] = Address(layout.reads[i]);
+      if (layout.reads[i].bytes == 0) continue;
+      operands_[i] = Address(layout.tables[i].bytes > 0 ? layout.tables[i] : layout.reads[i]);
     }
   }
 
@@ -159,6 +163,7 @@ class Checker {
       KILN_RETURN_IF_CUDA_ERROR(reference::Fill(scratch_ + region.start, dtype,
                                                 region.bytes / ByteSize(dtype), low, high, i,
                                                 context_.stream));
+      if (layout_.tables[i].bytes > 0) KILN_RETURN_IF_ERROR(FillTable(i));
     }
     if (!IsLibraryStep(step_)) return Launch(first, layout_.expected);
     return EnqueueReference(step_, operands_, Address(layout_.expected[0]), context_.stream);
@@ -205,11 +210,24 @@ class Checker {
  private:
   std::byte* Address(const Region& region) const { return scratch_ + region.start + region.origin; }
 
+  absl::Status FillTable(int read) const {
+    const int64_t share_bytes = plan_.buffers(step_.reads(read).buffer()).bytes() / plan_.shares();
+    std::vector<std::byte*> table;
+    for (int64_t share = 0; share < plan_.shares(); ++share) {
+      table.push_back(Address(layout_.reads[read]) + share * share_bytes);
+    }
+    KILN_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(Address(layout_.tables[read]), table.data(),
+                                              std::span(table).size_bytes(), cudaMemcpyHostToDevice,
+                                              context_.stream));
+    return KILN_CUDA_STATUS(cudaStreamSynchronize(context_.stream));
+  }
+
   absl::Status Set(const Region& region, int byte) const {
     return KILN_CUDA_STATUS(
         cudaMemsetAsync(scratch_ + region.start, byte, region.bytes, context_.stream));
   }
 
+  const plan::Plan& plan_;
   const plan::Step& step_;
   const Layout& layout_;
   std::byte* const scratch_;

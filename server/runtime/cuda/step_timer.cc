@@ -88,11 +88,11 @@ absl::StatusOr<TimedGraph> RecordRepeats(const Operation& operation, const Repea
   });
 }
 
-absl::StatusOr<int> RepeatCount(const Operation& operation, const std::vector<void*>& operands,
+absl::StatusOr<int> RepeatCount(Gpu& gpu, const Operation& operation, const std::vector<void*>& operands,
                                 const LaunchContext& context) {
   KILN_ASSIGN_OR_RETURN(const TimedGraph once,
                         RecordRepeats(operation, {operands, {operands}}, context));
-  KILN_ASSIGN_OR_RETURN(const std::vector<double> time, once.Run());
+  KILN_ASSIGN_OR_RETURN(const std::vector<double> time, once.Run(gpu.timing));
   return static_cast<int>(
       std::clamp<double>(kGraphUs / std::max(time.front(), 1.0), 1, kMaxRepeats));
 }
@@ -107,14 +107,15 @@ struct Runner {
 };
 
 // The rounds are interleaved, so that a change of clock or temperature touches all alike.
-absl::Status Race(std::vector<Runner>& runners) {
+absl::Status Race(Gpu& gpu, std::vector<Runner>& runners) {
   for (int round = 0; round < kRounds && runners.size() > 1; ++round) {
     for (Runner& runner : runners) {
-      KILN_ASSIGN_OR_RETURN(const std::vector<double> time, runner.graph.Run());
+      KILN_ASSIGN_OR_RETURN(const std::vector<double> time, runner.graph.Run(gpu.timing));
       runner.times.push_back(time.front());
     }
     if (round + 1 != kScreeningRounds) continue;
     const double best = std::ranges::min_element(runners, {}, &Runner::best_time)->best_time();
+    if (getenv("KILN_TEMP") != nullptr) { std::string all; for (const Runner& r : runners) absl::StrAppendFormat(&all, " %d:%.2f", r.place, r.best_time() / runners[0].best_time()); LogDebug("screened" + all); }  // KILN_TEMP
     std::erase_if(runners, [&](const Runner& runner) {
       return runner.place != 0 && runner.best_time() > kNearBest * best;
     });
@@ -135,7 +136,7 @@ absl::StatusOr<size_t> FindFastest(Gpu& gpu, const LoadedPlan& loaded, const pla
   context.workspace = workspace->get();
 
   Repeats repeats = {.warm_up = loaded.Addresses(step, context)};
-  KILN_ASSIGN_OR_RETURN(const int count, RepeatCount(*candidates[0], repeats.warm_up, context));
+  KILN_ASSIGN_OR_RETURN(const int count, RepeatCount(gpu, *candidates[0], repeats.warm_up, context));
   repeats.timed.assign(count, repeats.warm_up);
   if (cold_weights) {
     KILN_RETURN_IF_ERROR(MakeWeightsCold(gpu, loaded, step, context.stream, repeats));
@@ -153,15 +154,16 @@ absl::StatusOr<size_t> FindFastest(Gpu& gpu, const LoadedPlan& loaded, const pla
                                graph.status().message()));
     }
   }
-  KILN_RETURN_IF_ERROR(Race(runners));
+  KILN_RETURN_IF_ERROR(Race(gpu, runners));
   KILN_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(context.stream));
   if (runners.front().times.empty()) return 0;
 
   const Runner& fastest = *std::ranges::min_element(runners, {}, &Runner::median_time);
   const double incumbent_us = runners.front().median_time();
-  LogDebug(absl::StrFormat("tuned %s: candidate 0 takes %.2f us, and %d of %d takes %.2f us",
-                           step.summary(), incumbent_us / count, fastest.place, candidates.size(),
-                           fastest.median_time() / count));
+  std::string times;
+  for (const Runner& runner : runners)
+    absl::StrAppendFormat(&times, ", %d takes %.2f us", runner.place, runner.median_time() / count);
+  LogDebug(absl::StrCat("tuned ", step.summary(), ": of ", candidates.size(), " candidates", times));
   return fastest.median_time() < kMustBeatBy * incumbent_us ? fastest.place : 0;
 }
 

@@ -37,6 +37,7 @@ absl::Status RemoveWrongCandidates(Gpu& gpu, const LoadedPlan& loaded, const Lau
       context.stream, CheckBytes(loaded.plan, step, contest.operations), "tuning");
   std::vector<absl::Status> verdicts(contest.operations.size(), scratch.status());
   if (scratch.ok()) {
+    const absl::ReaderMutexLock busy(&gpu.timing);
     KILN_ASSIGN_OR_RETURN(
         verdicts, CheckCandidates(loaded, step, contest.operations, context, scratch->get()));
   }
