@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 from bench.gpu_lock import GpuLock
 from tests.support.tensor_files import flatten_outputs
 
-WARM_UP_S, TIMED_S, MIN_RUNS = 0.05, 0.2, 10
+TIMED_S, MIN_RUNS = 0.2, 10
 AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -68,10 +68,10 @@ class Peer:
     def synchronize(self) -> Callable[[], None]:
         return torch.cuda.current_stream().synchronize if self.inputs[0].is_cuda else lambda: None
 
-    def median_us(self) -> float:
+    def median_us(self, seconds: float = TIMED_S) -> float:
         """The host time from launch until the device is done, like Kiln's `execute_us`."""
-        self._times(WARM_UP_S)
-        return 1e6 * statistics.median(self._times(TIMED_S))
+        self._times(seconds / 4)
+        return 1e6 * statistics.median(self._times(seconds))
 
     def _times(self, seconds: float) -> list[float]:
         call, synchronize, clock = self.call, self.synchronize, time.perf_counter

@@ -4,6 +4,7 @@ Each result is checked. PyTorch's time is eager's, in a CUDA graph.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -11,6 +12,7 @@ import json
 import multiprocessing
 import os
 import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,10 +26,11 @@ from bench.results import Measurement
 from bench.row import noting_problems
 from bench.sweep.floor import Rates, fastest_eager
 from bench.sweep.programs import PROGRAMS
+from bench.workloads import Built
 from tests.support.binaries import Binaries, KilnError, Server
 from tests.support.tensor_files import flatten_outputs, read_outputs, write_inputs
 
-TIMED_RUNS = 30
+TIMED_RUNS, TIMED_S = 30, 0.02
 
 
 @dataclass
@@ -66,47 +69,61 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def ask_kiln(binaries: Binaries, *arguments: object) -> Any:
-    done = binaries.kiln(*arguments, "--json")
-    if done.returncode != 0:
-        raise KilnError(done.stderr)
-    return json.loads(done.stdout)
+@dataclass(frozen=True)
+class Sweep:
+    """All programs are tuned, side by side, before any is timed: PyTorch would disturb tuning."""
 
+    binaries: Binaries
+    address: str
+    device: str
+    folder: Path
 
-@torch.no_grad()
-def measure(
-    name: str, args: argparse.Namespace, address: str, rates: Rates, shared: Path
-) -> Finding:
-    """Programs are exported side by side, but have the device to themselves."""
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    finding = Finding(name)
-    with noting_problems(finding.kiln), tempfile.TemporaryDirectory(dir=shared) as scratch:
-        module, inputs = PROGRAMS[name]()
-        folder = Path(scratch)
-        program = torch.export.export(module.eval().requires_grad_(False), inputs)
-        program.example_inputs = None
-        torch.export.save(program, folder / "program.pt2")
-        call = [
-            folder / "program.pt2",
-            *write_inputs(inputs, folder / "inputs"),
-            "--server",
-            address,
-        ]
-        kiln = functools.partial(ask_kiln, Binaries(args.bin_dir))
-        with GpuLock(shared / "gpu.lock"):
-            finding.kiln.execute_us = kiln("bench", *call, "--runs", TIMED_RUNS)["execute_us"]
-            finding.steps = [step["summary"] for step in kiln("explain", *call, "--tune")["steps"]]
-            kiln("run", *call, "--tune", "--output-dir", folder / "outputs")
-            module, here = module.to(args.device), [x.to(args.device) for x in inputs]
-            finding.floor_us = rates.floor_us(module, here)
-            finding.eager_us = fastest_eager(module, here).median_us()
-            eager = flatten_outputs(module(*here))
-            wide = module.double()(*(x.double() if x.is_floating_point() else x for x in here))
-            reference = Reference(eager, flatten_outputs(wide))
-            finding.kiln.error_share = reference.check(read_outputs(folder / "outputs"))
-    return finding
+    def _graph(self, name: str) -> Path:
+        return self.folder / f"{name.replace('/', '-')}.pt2"
+
+    @contextlib.contextmanager
+    def _program(self, finding: Finding) -> Iterator[tuple[Built, Callable[..., Any], Path]]:
+        """Gives the program, a way to run a command of `kiln` on it, and a scratch folder."""
+        torch.set_num_threads(1)
+        torch.manual_seed(0)
+        module, inputs = PROGRAMS[finding.name]()
+        with (
+            noting_problems(finding.kiln),
+            torch.no_grad(),
+            tempfile.TemporaryDirectory(dir=self.folder) as scratch,
+        ):
+            call = [self._graph(finding.name), *write_inputs(inputs, Path(scratch) / "inputs")]
+
+            def kiln(verb: str, *flags: object) -> Any:
+                done = self.binaries.kiln(verb, *call, *flags, "--server", self.address, "--json")
+                if done.returncode != 0:
+                    raise KilnError(done.stderr)
+                return json.loads(done.stdout)
+
+            yield (module.eval().requires_grad_(False), inputs), kiln, Path(scratch)
+
+    def tune(self, name: str) -> Finding:
+        with self._program(finding := Finding(name)) as ((module, inputs), kiln, _):
+            program = torch.export.export(module, inputs)
+            program.example_inputs = None
+            torch.export.save(program, self._graph(name))
+            finding.steps = [step["summary"] for step in kiln("explain", "--tune")["steps"]]
+        return finding
+
+    def measure(self, rates: Rates, finding: Finding) -> Finding:
+        torch.backends.cudnn.benchmark = True
+        with self._program(finding) as ((module, inputs), kiln, scratch):
+            with GpuLock(self.folder / "gpu.lock"):
+                finding.kiln.execute_us = kiln("bench", "--runs", TIMED_RUNS)["execute_us"]
+                module, here = module.to(self.device), [x.to(self.device) for x in inputs]
+                finding.floor_us = rates.floor_us(module, here)
+                finding.eager_us = fastest_eager(module, here).median_us(TIMED_S)
+                eager = flatten_outputs(module(*here))
+                wide = module.double()(*(x.double() if x.is_floating_point() else x for x in here))
+                reference = Reference(eager, flatten_outputs(wide))
+                kiln("run", "--tune", "--output-dir", scratch / "outputs")
+                finding.kiln.error_share = reference.check(read_outputs(scratch / "outputs"))
+        return finding
 
 
 def ranking(findings: list[Finding], worst: int) -> str:
@@ -125,18 +142,17 @@ def main() -> int:
         print("\n".join(args.names))
         return 0
     findings = []
-    workers = min(len(args.names), len(os.sched_getaffinity(0)), 6)
+    workers = min(len(args.names), len(os.sched_getaffinity(0)))
     with (
         tempfile.TemporaryDirectory(prefix="kiln-sweep-") as folder,
         Server(Binaries(args.bin_dir), args.device, Path(folder)) as server,
         multiprocessing.get_context("spawn").Pool(workers) as pool,
         (args.json or Path(os.devnull)).open("w") as log,
     ):
-        rates = Rates.measure(args.device)
-        task = functools.partial(
-            measure, args=args, address=server.address, rates=rates, shared=Path(folder)
-        )
-        for finding in pool.imap_unordered(task, args.names):
+        sweep = Sweep(server.binaries, server.address, args.device, Path(folder))
+        tuned = pool.map(sweep.tune, args.names, chunksize=1)
+        measure = functools.partial(sweep.measure, Rates.measure(args.device))
+        for finding in pool.imap_unordered(measure, tuned):
             findings.append(finding)
             print(json.dumps(dataclasses.asdict(finding)), file=log, flush=True)
     print(ranking(findings, args.worst))

@@ -91,6 +91,9 @@ inline auto FromBits(uint64_t bits) {
   return Widen(BitCast<Pack<T, 8 / sizeof(T)>>(bits).at[0]);
 }
 
+// A conversion has an eighth of an addition's rate, which is too slow to unpack weights.
+inline float ByteToFloat(int byte) { return BitCast<float>(0x4b400000 + byte) - 0x1.8p23F; }
+
 // Division of a number below 2^31 by one that is known only at launch. The host packs the
 // multiplier and the shift into one word.
 inline int Divide(int dividend, uint64_t packed) {

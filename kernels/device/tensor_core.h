@@ -74,6 +74,24 @@ inline uint32_t NarrowPair(float low, float high) {
   return pair;
 }
 
+// a * b + c, in each half.
+template <typename T>
+inline uint32_t MultiplyAddPair(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t pair;
+  if constexpr (kSameType<T, Half>) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  }
+  return pair;
+}
+
+// (x & mask) | bits. Given two literals, the compiler would take two instructions for it.
+inline uint32_t MaskAndSet(uint32_t x, uint32_t mask, uint32_t bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "r"(mask), "r"(bits));
+  return x;
+}
+
 inline float RoundToTf32(float x) {
   uint32_t bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));

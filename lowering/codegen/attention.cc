@@ -140,7 +140,8 @@ Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& op
 std::vector<Tiling> Tilings(const ir::Node& node, const QueryLayout& layout, int64_t keys) {
   const int tile = node.dtype == DType::kF32 ? 16 : node.dims[3].bound > 128 ? 32 : 64;
   if (layout.queries <= 16 && keys > 64 && !node.As<ir::AttentionOp>()->causal) {
-    return {{8, 16, true}, {4, 16, true}, {4, 32, true}, {2, 16, true}, {2, tile}, {2, 16}};
+    return {{8, 16, true}, {8, 32, true}, {4, 32, true}, {4, 16, true},
+            {2, 16, true}, {2, tile},     {2, 16}};
   }
   return {{4, tile}, {8, tile}, {2, tile}, {4, tile == 32 ? 16 : 32}};
 }

@@ -33,6 +33,7 @@ struct Operands {
 struct Kernel {
   std::string name;
   std::string source;
+  std::string fields, body;  // The parts of `source` within the parameter and the function.
   std::set<std::string> headers;
   int64_t blocks = 1;
   int threads = 1;

@@ -5,6 +5,7 @@
 #include "lowering/codegen/printer.h"
 #include "lowering/codegen/product_schedule.h"
 #include "lowering/codegen/templates.h"
+#include "lowering/codegen/thin_product.h"
 
 namespace kiln::codegen {
 namespace {
@@ -308,7 +309,13 @@ KernelStep GenerateProduct(const Context& context, const fusion::Group& group) {
       StrCat("product ", Name(sizes.dtype), ToString(Shape{sizes.batch, sizes.rows, sizes.depth}),
              " x ", ToString(Shape{sizes.batch, sizes.depth, sizes.columns})),
       context.OperandsOf(group)};
+  step.candidates = GenerateThinProducts(context, group, step.operands, sizes);
+  // Beside those, a tile of shared memory can win only with enough rows to share it.
+  const size_t most = step.candidates.empty()                          ? SIZE_MAX
+                      : context.tier == Tier::kTuned && sizes.rows > 8 ? step.candidates.size() + 2
+                                                                       : 0;
   for (const ProductSchedule& schedule : ChooseProductSchedules(context, sizes)) {
+    if (step.candidates.size() >= most) break;
     step.candidates.push_back(
         ProductKernel(context, group, step.operands, sizes, schedule).Generate());
   }

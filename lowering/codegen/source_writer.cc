@@ -119,6 +119,8 @@ Kernel SourceWriter::Finish(const char* stem, int64_t blocks, int threads, int s
                                 "};\nextern \"C\" __global__ void __launch_bounds__(", bounds,
                                 ")\n", name, "(const ", name, "_args args) {\n", body_, "}\n");
   kernel_.headers.insert("kernels/device/kernel.h");
+  kernel_.fields = std::move(fields);
+  kernel_.body = std::move(body_);
   kernel_.blocks = blocks;
   kernel_.threads = threads;
   kernel_.shared_bytes = shared_bytes;

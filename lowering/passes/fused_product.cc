@@ -21,6 +21,9 @@ int64_t DepthParts(const Node& product, int64_t depth, const Settings& settings)
   if (settings.tier == Tier::kGeneric) return 1;
   const int64_t rows = product.dims[product.rank() - 2].bound;
   const int64_t columns = product.dims.back().bound;
+  // A thin product's blocks are narrower, and their warps share the depth already.
+  const bool is_thin = rows <= 32 && ByteSize(product.dtype) == 2;
+  if (is_thin && columns >= 256) return 1;
   const int64_t tiles =
       product.element_count() / (rows * columns) * CeilDiv(rows, 64) * CeilDiv(columns, 64);
   const int64_t parts = std::min(settings.target.multiprocessors / tiles, depth / kMinPartDepth);

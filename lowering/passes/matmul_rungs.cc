@@ -1,6 +1,7 @@
 #include "lowering/ir/primitives.h"
 #include "lowering/passes/analysis.h"
 #include "lowering/passes/rungs.h"
+#include "lowering/passes/vector_per_row.h"
 #include "lowering/plan/rungs.h"
 
 namespace kiln::passes {
@@ -12,6 +13,8 @@ using ir::Value;
 
 // With fewer multiplications than this, a launch costs more than they do, and loops can fuse.
 constexpr int64_t kTinyProduct = 1 << 14;
+// With fewer weights than this, a matrix-vector kernel lasts about as long as a launch.
+constexpr int64_t kBriefProduct = 1 << 22;
 // cuBLAS's tensor-core kernels for Hopper want 16-byte rows.
 constexpr int64_t kAlignedColumns = 8;
 
@@ -76,6 +79,19 @@ ir::Epilogue LibraryEpilogue(const Node& product, Precision precision) {
   return epilogue;
 }
 
+// `a` is the first factor as [..., rows, 1 or columns, depth].
+Value SumOfTerms(const Node& product, Value a) {
+  const DType compute = ComputeType(product.dtype);
+  ir::Dims dims = product.dims;
+  dims.push_back(a.dim(-1));
+  const Value b(&a.builder(), product.inputs[1]);
+  // The casts come after the broadcasts, so that no wider copy of a factor is ever worth storing.
+  const Value rows = Cast(Broadcast(a, dims), compute);
+  const Value columns = Cast(Broadcast(Unsqueeze(Transpose(b, -1, -2), -3), dims), compute);
+  const Value terms = compute == DType::kBool ? rows & columns : rows * columns;
+  return FinishEpilogue(Reduce(terms, ir::Combiner::kSum, {-1}), product, {});
+}
+
 Value LowerFolded(const Node& product, Ladder& ladder, bool unpacks) {
   ir::Builder& builder = ladder.builder();
   const int64_t depth = ladder.Operand(product, 0).size(-1);
@@ -85,14 +101,26 @@ Value LowerFolded(const Node& product, Ladder& ladder, bool unpacks) {
       IsLookup(ladder.Operand(product, 0)) || IsLookup(ladder.Operand(product, 1));
   const bool shares_code =
       !tiny && !looks_up && !unpacks && ladder.settings().tier == Tier::kGeneric;
-  if ((thin || tiny) && ladder.Try(rung::kMatrixVector,
-                                   shares_code ? "it would need a compilation for this shape" : ""))
-    return MatMulAsLoops(builder, product);
+  const std::string own_obstacle = FusedProductObstacle(product, depth, ladder.settings());
+  const bool unpacks_rows = unpacks && !tiny && !looks_up && own_obstacle.empty() &&
+                            ByteSize(product.dtype) == 2 && product.dims.back().bound > 1 &&
+                            depth % 32 == 0;
+  const char* loops_obstacle = shares_code    ? "it would need a compilation for this shape"
+                               : unpacks_rows ? "it would unpack weights more slowly than it reads them"
+                                              : "";
+  if ((thin || tiny) && ladder.Try(rung::kMatrixVector, loops_obstacle)) {
+    const Value vector = ladder.Operand(product, 0);
+    const int64_t columns = product.element_count();
+    const bool is_brief = ladder.settings().tier == Tier::kTuned && vector.rank() == 2 &&
+                          vector.size(0) == 1 && !vector.node().counted() && !product.counted() &&
+                          columns <= kBriefProduct / depth;
+    if (!is_brief) return MatMulAsLoops(builder, product);
+    return SumOfTerms(product, Unsqueeze(VectorPerRow(vector, columns), 0));
+  }
 
   if (product.dtype == DType::kI32) {
     if (const Value result = LowerIntegerMatMul(product, ladder)) return result;
   }
-  const std::string own_obstacle = FusedProductObstacle(product, depth, ladder.settings());
   // A library would need a quantized weight at full width, written and read again in each request.
   if (unpacks && ladder.Try(rung::kFusedProduct, own_obstacle))
     return MatMulAsFusedProduct(product, ladder);
@@ -124,17 +152,7 @@ Node MatMulNode(Value a, Value b) {
 }
 
 Value MatMulAsLoops(ir::Builder& builder, const Node& product) {
-  const DType compute = ComputeType(product.dtype);
-  ir::Dims dims = product.dims;
-  const Value a(&builder, product.inputs[0]);
-  dims.push_back(a.dim(-1));
-  // The casts come after the broadcasts, so that no wider copy of a factor is ever worth storing.
-  const Value rows = Cast(Broadcast(Unsqueeze(a, -2), dims), compute);
-  const Value columns =
-      Cast(Broadcast(Unsqueeze(Transpose(Value(&builder, product.inputs[1]), -1, -2), -3), dims),
-           compute);
-  const Value terms = compute == DType::kBool ? rows & columns : rows * columns;
-  return FinishEpilogue(Reduce(terms, ir::Combiner::kSum, {-1}), product, {});
+  return SumOfTerms(product, Unsqueeze(Value(&builder, product.inputs[0]), -2));
 }
 
 Value LowerMatMul(const Node& product, Ladder ladder, bool unpacks) {

@@ -30,18 +30,19 @@ Value HeldBetween(Value x, double least, double greatest) {
 }
 
 // A group of zeros has no range, and any scale serves it.
-Value ScaleForRange(Value range, double steps) {
-  const Value scale = range / steps;
-  return Select(scale > 0, scale, ScalarLike(scale, 1.0));
+Value ScaleForRange(Value range, double steps, DType dtype = DType::kF32) {
+  const Value scale = Cast(range / steps, dtype);
+  return Cast(Select(scale > 0, scale, ScalarLike(scale, 1.0)), DType::kF32);
 }
 
-// Sixteen steps from each group's least number to its greatest, of which one is zero.
-Value RoundedToNibbles(Value groups) {
+// Sixteen steps from each group's least number to its greatest, of which one is zero. With scales in
+// a model's own 16-bit dtype, a GPU unpacks two weights at a time.
+Value RoundedToNibbles(Value groups, DType dtype) {
   const Value none = ScalarLike(groups, 0.0);
   const Value least = Minimum(Reduce(groups, ir::Combiner::kMin, {-1}, true), none);
   const Value greatest = Maximum(Reduce(groups, ir::Combiner::kMax, {-1}, true), none);
-  const Value scale = ScaleForRange(greatest - least, 15);
-  const Value zero = RoundEven(-least / scale);
+  const Value scale = ScaleForRange(greatest - least, 15, dtype);
+  const Value zero = Minimum(RoundEven(-least / scale), ScalarLike(scale, 15.0));
   const Value bytes = Cast(HeldBetween(RoundEven(groups / scale) + zero, 0, 15), DType::kU8);
   // The mask changes no number, and shows ArrangeNarrowWeights() that two fit in a byte.
   const Value codes = bytes & ScalarLike(bytes, int64_t{15});
@@ -58,7 +59,7 @@ Value RoundedRows(Value matrix, Quantize format) {
   const int64_t group = RoundingGroup(matrix.size(1));
   const Value groups =
       Cast(Reshape(matrix, {matrix.dim(0), matrix.size(1) / group, group}), DType::kF32);
-  const Value rounded = format == Quantize::kInt4   ? RoundedToNibbles(groups)
+  const Value rounded = format == Quantize::kInt4   ? RoundedToNibbles(groups, matrix.dtype())
                         : format == Quantize::kInt8 ? RoundedToBytes(groups, DType::kI8, 127)
                                                     : RoundedToBytes(groups, DType::kF8E4M3, 448);
   return Reshape(Cast(rounded, matrix.dtype()), matrix.dims());

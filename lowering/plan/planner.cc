@@ -1,5 +1,7 @@
 #include "lowering/plan/planner.h"
 
+#include <optional>
+
 #include "lowering/codegen/templates.h"
 #include "lowering/fusion/fuser.h"
 #include "lowering/ir/budget.h"
@@ -12,6 +14,7 @@
 #include "lowering/plan/plan_writer.h"
 #include "lowering/plan/routine_steps.h"
 #include "lowering/plan/session_state.h"
+#include "lowering/plan/step_merger.h"
 
 namespace kiln {
 namespace {
@@ -81,24 +84,22 @@ plan::Step& AddCompaction(PlanWriter& writer, const codegen::Context& context,
   return writer.AddLaunch(steps.gather);
 }
 
-// Returns the last of the group's steps.
-plan::Step& AddSteps(PlanWriter& writer, KernelMemo& memo, const codegen::Context& context,
-                     const fusion::Group& group, const PlanRequest& request) {
+// Nothing unless the group is one generated step.
+std::optional<codegen::KernelStep> KernelsFor(KernelMemo& memo, const codegen::Context& context,
+                                              const fusion::Group& group) {
   switch (group.kind) {
     case GroupKind::kPointwise:
-      return writer.AddLaunch(memo.Generate(group, codegen::GeneratePointwise));
+      return memo.Generate(group, codegen::GeneratePointwise);
     case GroupKind::kRows:
-      return writer.AddLaunch(memo.Generate(group, codegen::GenerateRows));
+      return memo.Generate(group, codegen::GenerateRows);
     case GroupKind::kProduct:
-      return writer.AddLaunch(memo.Generate(group, codegen::GenerateProduct));
+      return memo.Generate(group, codegen::GenerateProduct);
     case GroupKind::kScatter:
-      return writer.AddLaunch(GenerateScatter(context, group));
+      return GenerateScatter(context, group);
     case GroupKind::kSort:
-      return writer.AddLaunch(GenerateSort(context, group));
-    case GroupKind::kCompaction:
-      return AddCompaction(writer, context, group);
+      return GenerateSort(context, group);
     default:
-      return AddRoutineStep(writer, context, group, request);
+      return std::nullopt;
   }
 }
 
@@ -127,11 +128,22 @@ plan::Plan Build(ir::Graph graph, const PlanRequest& request) {
     shares = UpdateStateInPlace(graph, placement, held, request, groups, writer);
   }
   control.ShareBuffers(writer, placement, groups);
+  StepMerger merger(context, writer);
   for (const fusion::Group& group : groups) {
+    if (const auto kernels = KernelsFor(memo, context, group)) {
+      DescribeStep(writer.AddLaunch(*kernels), graph, placement, group);
+      // Before a plan is hot, kernels that other steps share are worth more.
+      if (request.tier == Tier::kTuned && request.fuse) merger.Offer(*kernels);
+      continue;
+    }
+    merger.Close();
     if (group.kind == GroupKind::kControl) {
       control.AddStep(writer, group.members[0]);
     } else {
-      DescribeStep(AddSteps(writer, memo, context, group, request), graph, placement, group);
+      DescribeStep(group.kind == GroupKind::kCompaction
+                       ? AddCompaction(writer, context, group)
+                       : AddRoutineStep(writer, context, group, request),
+                   graph, placement, group);
     }
   }
   for (const Result& result : outputs) {

@@ -128,6 +128,17 @@ inline uint32_t NarrowPair(float low, float high) {
   return BitCast<uint32_t>(Pack<T, 2>{{Narrow<T>(low), Narrow<T>(high)}});
 }
 
+template <typename T>
+inline uint32_t MultiplyAddPair(uint32_t a, uint32_t b, uint32_t c) {
+  const auto of_half = [&](int half) {
+    const auto part = [&](uint32_t pair) { return Widen(BitCast<Pack<T, 2>>(pair).at[half]); };
+    return static_cast<float>(double{part(a)} * part(b) + part(c));
+  };
+  return NarrowPair<T>(of_half(0), of_half(1));
+}
+
+inline uint32_t MaskAndSet(uint32_t x, uint32_t mask, uint32_t bits) { return (x & mask) | bits; }
+
 inline float RoundToTf32(float x) {
   return BitCast<float>(x != x ? 0x7fffe000 : (BitCast<uint32_t>(x) + 0x1000) & 0xffffe000);
 }

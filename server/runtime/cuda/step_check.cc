@@ -68,7 +68,8 @@ std::vector<Trial> TrialsFor(const plan::Plan& plan, const plan::Step& step) {
   if (IsLibraryStep(step))
     return {{.values = {{kSigns, kSigns, kSigns, kSigns}}, .absolute = 0.25}};
   if (Includes(plan, step, "kernels/device/reduce.h") ||
-      Includes(plan, step, "kernels/device/product.h")) {
+      Includes(plan, step, "kernels/device/product.h") ||
+      Includes(plan, step, "kernels/device/thin_product.h")) {
     // Signs keep sums small, but a root or a logarithm turns them into NaN.
     return {{.values = {{kSigns, kSigns, kSigns, kSigns}}, .of_rms = kReordering},
             {.values = {{kPositive, kPositive, kPositive, kPositive}}, .of_rms = kReordering}};

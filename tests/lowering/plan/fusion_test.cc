@@ -217,5 +217,14 @@ TEST(GenericTierTest, AnotherShapeUsesTheSameSource) {
   EXPECT_EQ(sources(3, 17), sources(32, 128));
 }
 
+TEST_F(PlanTest, SmallStepsThatAreIndependentShareALaunch) {
+  const Value first = Exp(Input({700}));
+  Finish({first, Input({3, 5}) * 2, Tanh(Input({90})), Concat(std::array{first, first}, 0)});
+  request_.tier = Tier::kTuned;
+  EXPECT_THAT(Steps(), ElementsAre("pointwise[700]: exp; pointwise[15]: mul; pointwise[90]: tanh",
+                                   "pointwise[1400]: concat"));
+  EXPECT_EQ(Run(), absl::OkStatus());
+}
+
 }  // namespace
 }  // namespace kiln
