@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/device/attention_operands.h"
 #include "kernels/device/attention_tiles.h"
 
 // Fused attention, as ir::AttentionOp defines it. A block takes 16 queries of one head for each of
@@ -7,49 +8,6 @@
 // no score reaches memory. Only the head size is compiled in.
 
 namespace kiln {
-
-template <typename T>
-struct HeadRows {
-  T* data;
-  int64_t batch_stride, row_stride, head_stride;
-
-  T* At(int batch, int row, int head) const {
-    return data + batch * batch_stride + row * row_stride + head * head_stride;
-  }
-};
-
-// Keys or values that lie apart for each request. No batch entry has rows in two requests' shares.
-template <typename T, int64_t Size>
-struct HeadRowsApart {
-  SharesPointer<T, Size> data;
-  int64_t batch_stride, row_stride, head_stride;
-
-  T* At(int batch, int row, int head) const {
-    return (data + (batch * batch_stride + row * row_stride + head * head_stride)).Resolve();
-  }
-};
-
-struct NoMask {};
-
-// If not PerQuery, the mask is the same for every query.
-template <typename T, bool PerQuery>
-struct Mask {
-  const T* data;
-  int64_t batch_stride, head_stride, query_stride, key_stride;
-};
-
-struct AllKeys {};
-
-// For each query, the mask allows no key outside [first, end).
-struct KeyRanges {
-  HeadRows<const int> first, end;
-};
-
-struct AttentionSizes {
-  int queries, keys, heads, heads_per_key_head;
-};
-
-enum class Zeros { kBlocked, kNone, kUndefined };
 
 // With SplitKeys, as suits a few queries, all the warps take the same 16, and each takes its own
 // keys. With FastPath, tiles that need no bounds tests have code of their own, which doubles
@@ -59,15 +17,18 @@ template <typename T, int HeadSize, int Warps, int KeyTile, bool SplitKeys, bool
 class FusedAttention {
  public:
   // `scoring` is a scale, or a function of a product and its batch, head, query and key.
-  template <typename Keys, typename Values, typename MaskType, typename Ranges, typename Scoring>
+  template <typename Keys, typename Values, typename MaskType, typename Ranges, typename Out,
+            typename Scoring>
   static void Run(HeadRows<const T> q, Keys k, Values v, MaskType mask,
-                  Ranges ranges, HeadRows<T> out, AttentionSizes sizes, Scoring scoring,
+                  Ranges ranges, Out out, AttentionSizes sizes, Scoring scoring,
                   Zeros zeros) {
     const int query_tiles = (sizes.queries + kQueryTile - 1) / kQueryTile;
+    const int parts = PartsOf(out);
+    const int block = blockIdx.x / parts;
     // The last tiles have the most keys under a causal mask, so they start first.
-    const int first_query = (query_tiles - 1 - blockIdx.x % query_tiles) * kQueryTile;
-    const int head = blockIdx.x / query_tiles % sizes.heads;
-    const int batch = blockIdx.x / query_tiles / sizes.heads;
+    const int first_query = (query_tiles - 1 - block % query_tiles) * kQueryTile;
+    const int head = block / query_tiles % sizes.heads;
+    const int batch = block / query_tiles / sizes.heads;
     const int key_head = head / sizes.heads_per_key_head;
     const int warp_query = first_query + (SplitKeys ? 0 : threadIdx.x / 32 * 16);
     const int warp_key = SplitKeys ? threadIdx.x / 32 * KeyTile : 0;  // Within a step.
@@ -77,8 +38,13 @@ class FusedAttention {
     WaitForEarlierKernels();
     T* const query_rows = DynamicShared<T>();
     Fetch<kQueryTile>(query_rows, q.At(batch, 0, head), q.row_stride, first_query, sizes.queries);
-    const Span keys = KeysOf<kQueryTile>(ranges, batch, head, first_query, sizes);
-    const Span warp_keys = KeysOf<16>(ranges, batch, head, warp_query, sizes);
+    Span keys = KeysOf<kQueryTile>(ranges, batch, head, first_query, sizes);
+    if (parts > 1 && keys.first < keys.end) {
+      const int length = (keys.end - keys.first + 16 * parts - 1) / (16 * parts) * 16;
+      keys.first += blockIdx.x % parts * length;
+      keys.end = Min(keys.end, keys.first + length);
+    }
+    const Span warp_keys = SplitKeys ? keys : KeysOf<16>(ranges, batch, head, warp_query, sizes);
     T* const warp_rows = query_rows + (warp_query - first_query) * kPitch;
     const auto stage = [&](int key) {
       return query_rows + (kQueryTile + (key - keys.first) / kStep % 2 * 2 * kStep) * kPitch;
@@ -130,8 +96,12 @@ class FusedAttention {
       state.MergeIntoFirstWarp(reinterpret_cast<float*>(query_rows + kQueryTile * kPitch));
       if (threadIdx.x >= 32) return;
     }
-    state.Write(warp_rows, out.At(batch, warp_query, head), out.row_stride,
-                sizes.queries - warp_query, zeros);
+    if constexpr (kSameType<Out, HeadRows<T>>) {
+      state.Write(warp_rows, out.At(batch, warp_query, head), out.row_stride,
+                  sizes.queries - warp_query, zeros);
+    } else {
+      state.WritePart(out.At(sizes, batch, 0, head, blockIdx.x % parts), sizes.queries);
+    }
   }
 
  private:
@@ -145,6 +115,9 @@ class FusedAttention {
   struct Span {
     int first, end;
   };
+
+  static int PartsOf(HeadRows<T>) { return 1; }
+  static int PartsOf(PartResults<float, HeadSize> results) { return results.parts; }
 
   static float MinusInfinity() { return BitCast<float>(0xff800000U); }
 
@@ -279,6 +252,7 @@ class FusedAttention {
     for (int row = 0; row < 2; ++row) {
       float peak = MinusInfinity();
       for (int warp = 0; warp < Warps; ++warp) peak = fmaxf(peak, number(warp, kHead / 2 + row));
+      peaks_[row] = peak;
       if (peak == MinusInfinity()) peak = 0;
 #pragma unroll 2
       for (int warp = 0; warp < Warps; ++warp) {
@@ -295,13 +269,34 @@ class FusedAttention {
     }
   }
 
+  float Total(int row) const {
+    const float total = totals_[row] + ShuffleXor(totals_[row], 1);
+    return total + ShuffleXor(total, 2);
+  }
+
+  void WritePart(float* rows, int row_count) const {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float total = Total(row);
+      const float factor = total == 0 ? 0 : 1 / total;
+      if (lane / 4 + 8 * row >= row_count) continue;
+      float* const own = rows + (lane / 4 + 8 * row) * (HeadSize + 2);
+#pragma unroll
+      for (int d = 0; d < HeadSize / 8; ++d) {
+        Store<2>(own + 8 * d + lane % 4 * 2,
+                 {{result_[d][2 * row] * factor, result_[d][2 * row + 1] * factor}});
+      }
+      if (lane % 4 == 0) Store<2>(own + HeadSize, {{peaks_[row], total}});
+    }
+  }
+
   // Goes through the warp's own query rows, so that whole vectors reach memory.
   void Write(T* rows, T* out, int64_t row_stride, int row_count, Zeros zeros) const {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      float total = totals_[row] + ShuffleXor(totals_[row], 1);
-      total += ShuffleXor(total, 2);
+      const float total = Total(row);
       const float factor = total == 0 && zeros != Zeros::kNone ? 0 : 1 / total;
       const auto result = [&](int d, int i) {
         const bool undefined = zeros == Zeros::kUndefined && total != total;

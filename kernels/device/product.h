@@ -12,8 +12,10 @@
 namespace kiln {
 
 // With Split, a float32 is the sum of two TF32 numbers, and three of their four products give
-// float32's accuracy. What two such numbers cannot hold becomes NaN, so the kernel must work out
-// again each sum that is not finite.
+// float32's accuracy. A stage holds only the two parts of the second factor, which may come split as
+// ir::ProductOp says. The first is split in the registers of the warp that multiplies it. What
+// two such numbers cannot hold becomes NaN, so the kernel must work out again each sum that is not
+// finite.
 template <typename T, bool Split, int Rows, int Columns, int WarpsDown, int WarpsAcross, int Stages,
           bool Warpgroups>
 class ProductTile {
@@ -23,33 +25,50 @@ class ProductTile {
   static constexpr int kLag = Warpgroups && !Split ? 1 : 0;
   // While step s is multiplied, step s + kAhead is supplied. Each ends with CommitCopies().
   static constexpr int kAhead = Stages - 1 - kLag;
-  static_assert(kAhead > 0 && (!Warpgroups || (WarpsAcross == 1 && Rows == 16 * WarpsDown)));
+  static_assert(kAhead > 0 && (!(Warpgroups || Split) || (WarpsAcross == 1 && Rows == 16 * WarpsDown)));
 
   // These two supply a chunk, or zeros if it is not `valid`.
   void Copy(int step, int row, int chunk, const T* from, bool valid) const {
-    CopyAsync(At(step, row, chunk), from, valid);
+    CopyAsync(At(step, Unzipped(row), chunk), from, valid);
   }
   void Put(int step, int row, int chunk, Pack<T, kChunk> values, bool valid) const {
     if (!valid) values = {};
-    if constexpr (sizeof(T) == 4) {
-      Pack<T, kChunk> rests;
+    if constexpr (sizeof(T) == 4 && !Split) {
 #pragma unroll
-      for (int i = 0; i < kChunk; ++i) {
-        const float whole = values.at[i];
-        values.at[i] = RoundToTf32(whole);
-        const bool tiny = whole != 0 && fabsf(whole) < 0x1p-100F;  // Its rest would underflow.
-        rests.at[i] = tiny ? BitCast<float>(0x7fc00000U) : RoundToTf32(whole - values.at[i]);
-      }
-      if constexpr (Split) Store<kChunk>(At(step, kRests + row, chunk), rests);
+      for (float& value : values.at) value = RoundToTf32(value);
     }
-    Store<kChunk>(At(step, row, chunk), values);
+    Store<kChunk>(At(step, Unzipped(row), chunk), values);
+  }
+  // With Split, for a second factor that comes whole.
+  void PutParts(int step, int row, int chunk, Pack<float, 4> values, bool valid) const {
+    Pack<float, 4> rests;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) rests.at[i] = TakeRest(values.at[i]);
+    Put(step, 2 * row, chunk, values, valid);
+    Put(step, 2 * row + 1, chunk, rests, valid);
+  }
+  // With Split, lane l supplies the next step of its warp's rows l / 4 + part % 2 * 8. Value i meets
+  // the second factor's place 8 * i + part / 2 * 4 + l % 4.
+  void Hold(int part, Pack<float, 4> values) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      rests_[i][part] = BitCast<uint32_t>(TakeRest(values.at[i]));
+      rounded_[i][part] = BitCast<uint32_t>(values.at[i]);
+      if constexpr (Warpgroups) Pin(rounded_[i][part]), Pin(rests_[i][part]);
+    }
   }
 
   // Waits until the next step is there, and the stage of the one to be supplied is free.
   void Await() const {
-    WaitForCopies<kAhead - 1>();
-    if constexpr (Warpgroups) ShowToProducts();
+    AwaitOwnCopies<0>();
     __syncthreads();
+  }
+  // The part of that before the barrier, for so many steps `Further`. It waits for any load that
+  // this thread has begun, too.
+  template <int Further>
+  void AwaitOwnCopies() const {
+    WaitForCopies<kAhead - 1 - Further>();
+    if constexpr (Warpgroups) ShowToProducts();
   }
 
   // With Warpgroups this returns at once.
@@ -58,11 +77,11 @@ class ProductTile {
     if constexpr (Split) {
       // Tensor cores truncate as they add. So a step starts from zero, takes its small terms first,
       // and joins the total by an ordinary addition.
-      Accumulate(step_sums_, step, kRests, 0, false);
-      Accumulate(step_sums_, step, 0, kRests, true);
-      Accumulate(step_sums_, step, 0, 0, true);
+      AccumulateHeld(rests_, step, 0, false);
+      AccumulateHeld(rounded_, step, Columns, true);
+      AccumulateHeld(rounded_, step, 0, true);
     } else {
-      Accumulate(sums_, step, 0, 0, true);
+      Accumulate(step);
     }
     if constexpr (Warpgroups) CommitProducts();
   }
@@ -99,8 +118,16 @@ class ProductTile {
   static constexpr int kWarpRows = Rows / WarpsDown;
   static constexpr int kWarpColumns = Columns / WarpsAcross;
   static constexpr int kSums = kWarpRows * kWarpColumns / 32;
-  static constexpr int kRests = Rows + Columns;  // The row of a stage at which the rests start.
   using Sums = float[kWarpRows / 16][kWarpColumns / 8][4];
+
+  // Rounds `number` to TF32.
+  static float TakeRest(float& number) {
+    const float whole = number;
+    const auto bits = BitCast<uint32_t>(whole);
+    number = BitCast<float>((bits + 0x1000) & 0xffffe000);
+    const bool tiny = 2 * bits - 1 < 2 * BitCast<uint32_t>(0x1p-100F) - 1;  // But not zero.
+    return tiny ? BitCast<float>(0x7fc00000U) : whole - number;
+  }
 
   static int FirstRow() { return threadIdx.x / 32 / WarpsAcross * kWarpRows; }
   static int FirstColumn() { return threadIdx.x / 32 % WarpsAcross * kWarpColumns; }
@@ -118,8 +145,10 @@ class ProductTile {
     unsigned char* const start = DynamicShared<unsigned char>();
     return start + (0 - SharedAddress(start)) % 1024;
   }
+  // A split factor has its two parts in alternate rows, and a stage has them one after the other.
+  static int Unzipped(unsigned row) { return Split ? row % 2 * Columns + row / 2 : row; }
   static T* At(int step, int row, int chunk) {
-    constexpr int kStageRows = Split ? 2 * kRests : kRests;
+    constexpr int kStageRows = Split ? 2 * Columns : Rows + Columns;
     const int first = static_cast<unsigned>(step) % Stages * kStageRows;
     return reinterpret_cast<T*>(Ring() + (first + row) * 128 + (chunk ^ (row & 7)) * 16);
   }
@@ -127,45 +156,61 @@ class ProductTile {
     return reinterpret_cast<float*>(Ring()) + row * (Columns + 8) + column;
   }
 
-  // The factors start at these rows of the stage.
-  static void Accumulate(Sums& sums, int step, int a_start, int b_start, bool adds) {
-    b_start += Rows;
-    if constexpr (Warpgroups) {
-      const uint64_t a = DescribeRows(At(step, a_start + threadIdx.x / 128 * 64, 0));
-      const uint64_t b = DescribeRows(At(step, b_start, 0));
+  // Multiplies two chunks. The warp's rows begin at `first` in `a`, and the second factor at row
+  // `start` of the stage.
+  template <int Count>
+  static void AddColumns(Sums& sums, const uint32_t (&a)[Count][4], int first, int step, int start,
+                         int chunk) {
+    const int lane = threadIdx.x % 32;
+    const int row = start + FirstColumn() + lane % 8 + lane / 16 * 8;
 #pragma unroll
-      for (int chunk = 0; chunk < 8; chunk += 2) {
-        StartProduct<T, Columns>(sums[0], a + chunk, b + chunk, adds || chunk > 0);
+    for (int j = 0; j < kWarpColumns / 16; ++j) {
+      uint32_t b[4];
+      LoadMatrices<false>(b, At(step, row + 16 * j, chunk + lane / 8 % 2));
+#pragma unroll
+      for (int i = 0; i < kWarpRows / 16; ++i) {
+        MultiplyAdd<T>(sums[i][2 * j], a[first + i], b[0], b[1]);
+        MultiplyAdd<T>(sums[i][2 * j + 1], a[first + i], b[2], b[3]);
       }
-    } else {
-      const int lane = threadIdx.x % 32;
-      const int a_row = a_start + FirstRow() + lane % 16;
-      const int b_row = b_start + FirstColumn() + lane % 8 + lane / 16 * 8;
+    }
+  }
+
+  void Accumulate(int step) {
 #pragma unroll
-      for (int i = 0; i < kSums; ++i) Sum(sums, i) = adds ? Sum(sums, i) : 0;
-#pragma unroll
-      for (int chunk = 0; chunk < 8; chunk += 2) {
+    for (int chunk = 0; chunk < 8; chunk += 2) {
+      if constexpr (Warpgroups) {
+        StartProduct<T, Columns>(sums_[0], DescribeRows(At(step, threadIdx.x / 128 * 64, 0)) + chunk,
+                                 DescribeRows(At(step, Rows, 0)) + chunk);
+      } else {
+        const int lane = threadIdx.x % 32;
         uint32_t a[kWarpRows / 16][4];
 #pragma unroll
         for (int i = 0; i < kWarpRows / 16; ++i) {
-          LoadMatrices<false>(a[i], At(step, a_row + 16 * i, chunk + lane / 16));
+          LoadMatrices<false>(a[i], At(step, FirstRow() + lane % 16 + 16 * i, chunk + lane / 16));
         }
+        AddColumns(sums_, a, 0, step, Rows, chunk);
+      }
+    }
+  }
+
+  void AccumulateHeld(const uint32_t (&a)[4][4], int step, int start, bool adds) {
 #pragma unroll
-        for (int j = 0; j < kWarpColumns / 16; ++j) {
-          uint32_t b[4];
-          LoadMatrices<false>(b, At(step, b_row + 16 * j, chunk + lane / 8 % 2));
+    for (int i = 0; i < kSums && !Warpgroups && !adds; ++i) Sum(step_sums_, i) = 0;
 #pragma unroll
-          for (int i = 0; i < kWarpRows / 16; ++i) {
-            MultiplyAdd<T>(sums[i][2 * j], a[i], b[0], b[1]);
-            MultiplyAdd<T>(sums[i][2 * j + 1], a[i], b[2], b[3]);
-          }
-        }
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (Warpgroups) {
+        StartHeldProduct<Columns>(step_sums_[0], a[i], DescribeRows(At(step, start, 0)) + 2 * i,
+                                  adds || i > 0);
+      } else {
+        AddColumns(step_sums_, a, i, step, start, 2 * i);
       }
     }
   }
 
   Sums sums_ = {};
   Sums step_sums_ = {};
+  uint32_t rounded_[4][4] = {};
+  uint32_t rests_[4][4] = {};
 };
 
 }  // namespace kiln

@@ -33,46 +33,71 @@ inline void WaitForProducts() {
 }
 // Keeps the compiler from moving the use of a sum across those calls.
 inline void Pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+inline void Pin(uint32_t& factor) { asm volatile("" : "+r"(factor)::"memory"); }
 
-#define KILN_NAMES_32 "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18"
-#define KILN_NAMES_64 \
-  KILN_NAMES_32 ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34"
-#define KILN_NAMES_128                                                               \
-  KILN_NAMES_64                                                                      \
-  ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50" \
-  ", %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66"
+// Each width's sums as the instruction names them, and the operands that come after those.
+#define KILN_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define KILN_NAMES_48 KILN_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define KILN_NAMES_64 KILN_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define KILN_NAMES_96 \
+  KILN_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define KILN_NAMES_128 \
+  KILN_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define KILN_NAMES_144 KILN_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define KILN_FOR_WIDTHS(X)                                   \
+  X(32, "%16", "%17", "%18, %19, %20, %21")                  \
+  X(48, "%24", "%25", "%26, %27, %28, %29")                  \
+  X(64, "%32", "%33", "%34, %35, %36, %37")                  \
+  X(96, "%48", "%49", "%50, %51, %52, %53")                  \
+  X(128, "%64", "%65", "%66, %67, %68, %69")                 \
+  X(144, "%72", "%73", "%74, %75, %76, %77")
+
 #define KILN_SUMS_8(i) "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
-#define KILN_SUMS_32(i) KILN_SUMS_8(i), KILN_SUMS_8(i + 1), KILN_SUMS_8(i + 2), KILN_SUMS_8(i + 3)
-#define KILN_SUMS_64(i) KILN_SUMS_32(i), KILN_SUMS_32(i + 4)
-#define KILN_SUMS_128(i) KILN_SUMS_64(i), KILN_SUMS_64(i + 8)
-// The descriptors are listed as results too, so that their numbers do not depend on the width.
-#define KILN_WGMMA(columns, depth_and_types, transposes)                                     \
-  asm volatile(                                                                              \
-      "{ .reg .pred adds; setp.ne.b32 adds, %2, 0;"                                          \
-      "wgmma.mma_async.sync.aligned.m64n" #columns depth_and_types " {" KILN_NAMES_##columns \
-      "}, %0, %1, adds, 1, 1" transposes "; }"                                               \
-      : "+l"(a), "+l"(b), "+r"(adds), KILN_SUMS_##columns(0))
-#define KILN_WGMMA_OF_T(columns)                        \
-  if constexpr (kSameType<T, Half>) {                   \
-    KILN_WGMMA(columns, "k16.f32.f16.f16", ", 0, 0");   \
-  } else if constexpr (kSameType<T, BFloat16>) {        \
-    KILN_WGMMA(columns, "k16.f32.bf16.bf16", ", 0, 0"); \
-  } else {                                              \
-    KILN_WGMMA(columns, "k8.f32.tf32.tf32", "");        \
-  }
+#define KILN_SUMS_16(i) KILN_SUMS_8(i), KILN_SUMS_8(i + 1)
+#define KILN_SUMS_32 KILN_SUMS_16(0), KILN_SUMS_16(2)
+#define KILN_SUMS_48 KILN_SUMS_32, KILN_SUMS_16(4)
+#define KILN_SUMS_64 KILN_SUMS_48, KILN_SUMS_16(6)
+#define KILN_SUMS_96 KILN_SUMS_64, KILN_SUMS_16(8), KILN_SUMS_16(10)
+#define KILN_SUMS_128 KILN_SUMS_96, KILN_SUMS_16(12), KILN_SUMS_16(14)
+#define KILN_SUMS_144 KILN_SUMS_128, KILN_SUMS_16(16)
 
-// Starts sum[64, Columns] = a[64, k] * b[Columns, k] + (adds ? sum : 0), where k takes 32 bytes.
-// Each warp holds 16 of the rows, as MultiplyAdd() would.
+// Starts sum[64, Columns] += a[64, k] * b[Columns, k], where k takes 32 bytes. Each warp holds 16
+// of the rows, as MultiplyAdd() would.
 template <typename T, int Columns>
-inline void StartProduct(float (&sum)[Columns / 8][4], uint64_t a, uint64_t b, int adds) {
-  if constexpr (Columns == 32) {
-    KILN_WGMMA_OF_T(32)
-  } else if constexpr (Columns == 64) {
-    KILN_WGMMA_OF_T(64)
-  } else {
-    static_assert(Columns == 128);
-    KILN_WGMMA_OF_T(128)
+inline void StartProduct(float (&sum)[Columns / 8][4], uint64_t a, uint64_t b) {
+#define KILN_WGMMA(width, types, factors, transposes)                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #width types " {" KILN_NAMES_##width "}, " \
+               factors ", 1, 1, 1" transposes ";"                                           \
+               : KILN_SUMS_##width                                                          \
+               : "l"(a), "l"(b))
+#define KILN_CASE(width, first, second, unused)                              \
+  if constexpr (Columns == width && kSameType<T, Half>) {                    \
+    KILN_WGMMA(width, "k16.f32.f16.f16", first ", " second, ", 0, 0");       \
+  } else if constexpr (Columns == width && kSameType<T, BFloat16>) {         \
+    KILN_WGMMA(width, "k16.f32.bf16.bf16", first ", " second, ", 0, 0");     \
+  } else if constexpr (Columns == width) {                                   \
+    KILN_WGMMA(width, "k8.f32.tf32.tf32", first ", " second, "");            \
   }
+  KILN_FOR_WIDTHS(KILN_CASE)
+#undef KILN_CASE
+#undef KILN_WGMMA
+}
+
+// The same for TF32, with `a` in registers as MultiplyAdd() takes it. Unless it `adds`, it starts
+// from zero.
+template <int Columns>
+inline void StartHeldProduct(float (&sum)[Columns / 8][4], const uint32_t (&a)[4], uint64_t b,
+                             int adds) {
+#define KILN_CASE(width, first, second, held)                                                  \
+  if constexpr (Columns == width) {                                                            \
+    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " second ", 0;"                         \
+                 "wgmma.mma_async.sync.aligned.m64n" #width "k8.f32.tf32.tf32 {"               \
+                 KILN_NAMES_##width "}, {" held "}, " first ", adds, 1, 1; }"                  \
+                 : KILN_SUMS_##width                                                           \
+                 : "l"(b), "r"(adds), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));             \
+  }
+  KILN_FOR_WIDTHS(KILN_CASE)
+#undef KILN_CASE
 }
 
 }  // namespace kiln

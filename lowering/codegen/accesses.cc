@@ -47,6 +47,17 @@ int64_t AccessSurvey::Step(const Access& access, Index variable, int64_t distanc
   return at(distance) - at(0);
 }
 
+bool AccessSurvey::IsLookedUpBy(const Access& access, Index variable) {
+  std::vector<fusion::ExprId> data;
+  for (const fusion::Term& term : expander_.indices().terms(access.address)) {
+    const int32_t source = expander_.indices().atom(term.atom).variable;
+    if (source >= 0) data.push_back(source);
+  }
+  return std::ranges::any_of(expander_.exprs().LoadsOf(data), [&](fusion::ExprId load) {
+    return Step({expander_.exprs()[load].index}, variable) != 0;
+  });
+}
+
 int AccessSurvey::VectorWidth(Index variable, int64_t size) {
   if (variable.IsConstant()) return 1;
   int64_t widest = 8;

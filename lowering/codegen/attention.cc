@@ -40,11 +40,42 @@ struct QueryLayout {
   int64_t queries, heads, folded;
 };
 
+bool SplitsKeys(const ir::Node& node, const QueryLayout& layout, int64_t keys) {
+  return layout.queries <= 16 && keys > 64 && !node.As<ir::AttentionOp>()->causal;
+}
+
+// How many blocks share a head's keys. One multiprocessor reads a hundredth as fast as the GPU does,
+// but merging fewer than four parts costs as much as they save.
+int64_t KeyParts(const Context& context, const ir::Node& node, const QueryLayout& layout, int64_t keys) {
+  if (!SplitsKeys(node, layout, keys)) return 1;
+  const int64_t heads = node.dims[0].bound * layout.heads;
+  const int64_t parts = std::min({2 * context.target.multiprocessors / heads, keys / 64, int64_t{32}});
+  return parts < 4 ? 1 : static_cast<int64_t>(std::bit_floor<uint64_t>(parts));
+}
+
 // "{pointer, stride, ...}". Operands come by position, since the same buffer may hold several.
 std::string StridedText(SourceWriter& writer, const std::string& pointer, const Shape& strides) {
   std::vector<std::string> fields = {pointer};
   for (const int64_t stride : strides) fields.push_back(writer.Number(stride));
   return StrCat("{", absl::StrJoin(fields, ", "), "}");
+}
+
+std::string ResultText(SourceWriter& writer, const ir::Node& node, const QueryLayout& layout) {
+  const Shape out = RowMajorStrides(node.bounds());
+  return StrCat("HeadRows<", StorageType(node.dtype), ">",
+                StridedText(writer, "args.out0", layout.Strides(out[0], out[1], out[2])));
+}
+
+std::string SizesText(SourceWriter& writer, const QueryLayout& layout, const Shape& keys) {
+  std::vector<std::string> sizes;
+  for (const int64_t size : {layout.queries, keys[1], layout.heads, layout.heads / keys[2]})
+    sizes.push_back(writer.Number(size));
+  return StrCat("{", absl::StrJoin(sizes, ", "), "}");
+}
+
+const char* ZerosText(const ir::Node& node) {
+  constexpr std::array kZeros = {"Zeros::kBlocked", "Zeros::kNone", "Zeros::kUndefined"};
+  return kZeros.at(static_cast<size_t>(node.As<ir::AttentionOp>()->zeros));
 }
 
 // Declares `score`: the program's own function of the product of one query and one key.
@@ -74,7 +105,7 @@ void WriteScoreFunction(Printer& printer, const ir::Graph& graph, ir::NodeId sco
 }
 
 Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& operands,
-                       const QueryLayout& layout, Tiling tiling) {
+                       const QueryLayout& layout, Tiling tiling, int64_t parts) {
   const ir::Node& node = context.graph[id];
   const ir::AttentionOp& op = *node.As<ir::AttentionOp>();
   const std::vector<fusion::StridedView>& views = context.placement.operands.at(id);
@@ -117,54 +148,76 @@ Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& op
   } else {
     arguments.emplace_back("AllKeys{}");
   }
-  const Shape out = RowMajorStrides(node.bounds());
-  arguments.push_back(StridedText(writer, "args.out0", layout.Strides(out[0], out[1], out[2])));
-  std::vector<std::string> sizes;
-  for (const int64_t size : {layout.queries, k[1], layout.heads, layout.heads / k[2]})
-    sizes.push_back(writer.Number(size));
-  arguments.push_back(StrCat("{", absl::StrJoin(sizes, ", "), "}"));
+  arguments.push_back(parts == 1 ? ResultText(writer, node, layout)
+                                 : StrCat("PartResults<float, ", k[3], ">{args.out0, ", writer.Number(parts), "}"));
+  arguments.push_back(SizesText(writer, layout, k));
   const auto scale = std::bit_cast<uint32_t>(static_cast<float>(op.scale));
   arguments.push_back(op.scored ? "score" : StrCat("FromBits<float>(", writer.Word(scale), ")"));
-  constexpr std::array kZeros = {"Zeros::kBlocked", "Zeros::kNone", "Zeros::kUndefined"};
-  arguments.emplace_back(kZeros.at(static_cast<size_t>(op.zeros)));
+  arguments.emplace_back(ZerosText(node));
   const auto flag = [](bool value) { return value ? ", true" : ", false"; };
   writer.Line("FusedAttention<", StorageType(node.dtype), ", ", k[3], ", ", tiling.warps, ", ",
               tiling.keys, flag(tiling.split_keys), flag(op.causal),
               flag(context.tier == Tier::kTuned), ">::Run(", absl::StrJoin(arguments, ", "), ");");
-  const int64_t blocks = k[0] * layout.heads * CeilDiv(layout.queries, tiling.query_rows());
+  const int64_t blocks = k[0] * layout.heads * parts * CeilDiv(layout.queries, tiling.query_rows());
   return std::move(writer).Finish("attention", blocks, 32 * tiling.warps,
                                   static_cast<int>(SharedBytes(node, tiling)));
 }
 
+KernelStep MergeStep(const Context& context, ir::NodeId id, const BufferRef& results,
+                     const QueryLayout& layout, int64_t parts) {
+  constexpr int kThreads = 64;
+  const ir::Node& node = context.graph[id];
+  const Shape keys = context.graph[node.inputs[1]].bounds();
+  KernelStep step{StrCat("merge of attention's ", parts, " parts"), {{results}, {context.ValueOf(id)}}};
+  SourceWriter writer(step.operands, context.generic());
+  writer.Include("kernels/device/attention_merge.h");
+  const std::string result = ResultText(writer, node, layout);
+  const std::string sizes = SizesText(writer, layout, keys);
+  writer.Line("MergeAttention<", StorageType(node.dtype), ", ", keys[3], ", ", parts, ">(args.in0, ",
+              result, ", ", sizes, ", ", writer.Number(node.element_count()), ", ", ZerosText(node), ");");
+  step.candidates.push_back(
+      std::move(writer).Finish("merge", CeilDiv(node.element_count(), kThreads), kThreads));
+  return step;
+}
+
 // Best first, as far as one can tell without timing them.
-std::vector<Tiling> Tilings(const ir::Node& node, const QueryLayout& layout, int64_t keys) {
+std::vector<Tiling> Tilings(const ir::Node& node, const QueryLayout& layout, int64_t keys, int64_t parts) {
   const int tile = node.dtype == DType::kF32 ? 16 : node.dims[3].bound > 128 ? 32 : 64;
-  if (layout.queries <= 16 && keys > 64 && !node.As<ir::AttentionOp>()->causal) {
-    return {{8, 16, true}, {8, 32, true}, {4, 32, true}, {4, 16, true},
-            {2, 16, true}, {2, tile},     {2, 16}};
+  if (parts > 1) {
+    return {{4, 16, true}, {2, 16, true}, {2, 32, true}, {8, 16, true}, {1, 16, true}};
+  }
+  if (SplitsKeys(node, layout, keys)) {
+    return {{8, 16, true}, {4, 16, true}, {4, 32, true}, {2, 16, true}, {2, tile}, {2, 16}};
   }
   return {{4, tile}, {8, tile}, {2, tile}, {4, tile == 32 ? 16 : 32}};
 }
 
 }  // namespace
 
-KernelStep GenerateAttention(const Context& context, const fusion::Group& group) {
+AttentionSteps GenerateAttention(const Context& context, const fusion::Group& group) {
   const ir::NodeId id = group.members[0];
   const ir::Node& node = context.graph[id];
   const Shape keys = context.graph[node.inputs[1]].bounds();
   const QueryLayout layout(node, keys[2]);
-  KernelStep step{"attention", context.OperandsOf(group)};
+  AttentionSteps steps{{"attention", context.OperandsOf(group)}};
+  KernelStep& step = steps.attend;
+  const int64_t parts = KeyParts(context, node, layout, keys[1]);
+  if (parts > 1) {
+    const Shape shape = {keys[0], layout.heads, parts, layout.queries, keys[3] + 2};
+    step.operands.writes = {{id, 1, {DType::kF32, shape}}};
+    steps.merge = MergeStep(context, id, step.operands.writes[0], layout, parts);
+  }
   // These are views, so the function of the scores must not take one for the whole of its buffer.
   for (size_t i = 0; i < context.placement.operands.at(id).size(); ++i)
     step.operands.reads[i].part = -1;
   const size_t wanted = context.tier == Tier::kTuned ? 4 : 1;
   // One of them fits the 99 KiB of the smallest GPUs, at every head size.
-  for (const Tiling tiling : Tilings(node, layout, keys[1])) {
+  for (const Tiling tiling : Tilings(node, layout, keys[1], parts)) {
     if (SharedBytes(node, tiling) > context.target.shared_bytes_per_block) continue;
-    step.candidates.push_back(AttentionKernel(context, id, step.operands, layout, tiling));
+    step.candidates.push_back(AttentionKernel(context, id, step.operands, layout, tiling, parts));
     if (step.candidates.size() == wanted) break;
   }
-  return step;
+  return steps;
 }
 
 }  // namespace kiln::codegen

@@ -94,6 +94,11 @@ std::vector<Schedule> ChooseSchedules(const Context& context, const fusion::Grou
 
   const int budget = survey.LaneBudget();
   Schedule best{.width = std::min(survey.VectorWidth(flat, count), budget)};
+  // A small step lasts as long as one thread's work does, so that is spread over more threads.
+  while (!context.generic() && best.width > 1 &&
+         count / best.width < int64_t{64} * context.target.multiprocessors) {
+    best.width /= 2;
+  }
   best.search = FindStagedSearch(context, survey.expander().exprs(), count);
   if (best.search.levels == 0 && count >= 1024) FindTranspose(survey, flat, count, best);
   const int lanes = best.width * best.depth;

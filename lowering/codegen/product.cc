@@ -85,14 +85,25 @@ class ProductKernel {
                  schedule_.warpgroups ? ", true" : ", false", "> tile;");
     writer_.Line("const int steps = ", writer_.Number(sizes_.steps()), ";");
     FindTile();
-    shares_ = {
-        Share(inputs_[0], sizes_.rows, schedule_.rows, "first_row", 0),
-        Share(inputs_[1], sizes_.columns, schedule_.columns, "first_column", schedule_.rows)};
+    if (sizes_.split) {
+      held_ = HeldShare();
+      const int parts = sizes_.comes_split ? 2 : 1;
+      shares_ = {Share(inputs_[1], parts * sizes_.columns, parts * schedule_.columns,
+                       sizes_.comes_split ? "2 * first_column" : "first_column", 0)};
+    } else {
+      shares_ = {
+          Share(inputs_[0], sizes_.rows, schedule_.rows, "first_row", 0),
+          Share(inputs_[1], sizes_.columns, schedule_.columns, "first_column", schedule_.rows)};
+    }
     FillRing(/*early=*/true);
     writer_.Line("WaitForEarlierKernels();");
     FillRing(/*early=*/false);
-    WriteMainLoop();
-    if (sizes_.split) WritePlainSum();
+    if (sizes_.split) {
+      WriteSplitLoop();
+      WritePlainSum();
+    } else {
+      WriteMainLoop();
+    }
     WriteTail();
     return std::move(writer_).Finish("product", schedule_.Tiles(sizes_), schedule_.threads(),
                                      schedule_.SharedBytes(sizes_));
@@ -123,34 +134,55 @@ class ProductKernel {
                                       Shape{sizes_.batch, rows, columns});
   }
 
+  // A chunk that is `spread` takes every eighth element of its step.
+  void AddChunk(FactorShare& share, ir::NodeId id, int64_t rows, int tile_rows, const char* start,
+                const std::string& tile_row, std::string place, bool spread = false) {
+    FactorShare::Chunk& chunk = share.chunks.emplace_back();
+    chunk.tile_row = writer_.Declare("int", tile_row);
+    chunk.place = std::move(place);
+    chunk.row = printer_.NewSlot(rows);
+    chunk.row_inside =
+        printer_.SetSlot(chunk.row, StrCat(start, " + ", chunk.tile_row), rows % tile_rows != 0);
+    chunk.number = printer_.NewSlot(sizes_.chunks());
+    fusion::IndexPool& indices = printer_.indices();
+    const Index number = chunk.number.index;
+    const Index k = spread ? indices.Add(number, indices.Scale(indices.Divide(number, 8), 24))
+                           : indices.Scale(number, sizes_.chunk);
+    for (int lane = 0; lane < sizes_.chunk; ++lane) {
+      const Index flat = Flat(chunk.row.index, rows, k + (spread ? 8 * lane : lane), sizes_.depth);
+      share.roots.push_back(chunk.lanes.emplace_back(printer_.expander().Read(id, flat).value));
+      share.early &= exprs().readiness(share.roots.back()) == Readiness::kAtOnce;
+    }
+    share.copied &= IsOneAccess(chunk.lanes);
+  }
+
   FactorShare Share(ir::NodeId id, int64_t rows, int tile_rows, const char* start, int first_row) {
-    const bool by_rows = RowsAreNearer(context_, group_, id, rows, sizes_.depth);
+    const bool by_rows = !sizes_.split && RowsAreNearer(context_, group_, id, rows, sizes_.depth);
     FactorShare share{.first_row = first_row};
     for (int first = 0; first < 8 * tile_rows; first += schedule_.threads()) {
-      FactorShare::Chunk& chunk = share.chunks.emplace_back();
       const std::string item = StrCat("(threadIdx.x + ", first, ")");
-      chunk.tile_row =
-          writer_.Declare("int", by_rows ? StrCat(item, " % ", tile_rows) : item + " / 8");
-      chunk.place = by_rows ? StrCat("int(", item, " / ", tile_rows, ")") : "int(threadIdx.x % 8)";
-      chunk.row = printer_.NewSlot(rows);
-      chunk.row_inside =
-          printer_.SetSlot(chunk.row, StrCat(start, " + ", chunk.tile_row), rows % tile_rows != 0);
-      chunk.number = printer_.NewSlot(sizes_.chunks());
-      const Index k = printer_.indices().Scale(chunk.number.index, sizes_.chunk);
-      for (int lane = 0; lane < sizes_.chunk; ++lane) {
-        const Index flat = Flat(chunk.row.index, rows, k + lane, sizes_.depth);
-        share.roots.push_back(chunk.lanes.emplace_back(printer_.expander().Read(id, flat).value));
-        share.early &= exprs().readiness(share.roots.back()) == Readiness::kAtOnce;
-      }
-      share.copied &= IsOneAccess(chunk.lanes);
+      AddChunk(share, id, rows, tile_rows, start,
+               by_rows ? StrCat(item, " % ", tile_rows) : item + " / 8",
+               by_rows ? StrCat("int(", item, " / ", tile_rows, ")") : "int(threadIdx.x % 8)");
+    }
+    return share;
+  }
+
+  // The first factor, as ProductTile::Hold() takes it.
+  FactorShare HeldShare() {
+    FactorShare share;
+    for (int part = 0; part < 4; ++part) {
+      AddChunk(share, inputs_[0], sizes_.rows, schedule_.rows, "first_row",
+               StrCat("threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + ", part % 2 * 8),
+               StrCat("int(threadIdx.x % 4) + ", part / 2 * 4), !sizes_.comes_split);
     }
     return share;
   }
 
   bool IsOneAccess(const std::vector<ExprId>& lanes) {
     const Expr* first = PlainLoad(exprs(), lanes[0]);
-    // A float32 is rounded or split on its way.
-    if (sizes_.dtype == DType::kF32 || first == nullptr) return false;
+    // A float32 is rounded or split on its way, unless it comes split.
+    if ((sizes_.dtype == DType::kF32 && !sizes_.comes_split) || first == nullptr) return false;
     for (int lane = 1; lane < sizes_.chunk; ++lane) {
       const Expr* load = PlainLoad(exprs(), lanes[lane]);
       if (load == nullptr || load->node != first->node || load->args[0] != first->args[0] ||
@@ -162,10 +194,10 @@ class ProductKernel {
            printer_.indices().Alignment(first->index, sizes_.chunk) == sizes_.chunk;
   }
 
-  // For step `next`, which may be past the last.
-  void SetNumbers(FactorShare& share) {
+  // The step may be past the last.
+  void SetNumbers(FactorShare& share, const char* step = "next") {
     for (FactorShare::Chunk& chunk : share.chunks) {
-      chunk.inside = printer_.SetSlot(chunk.number, StrCat("8 * next + ", chunk.place), true);
+      chunk.inside = printer_.SetSlot(chunk.number, StrCat("8 * ", step, " + ", chunk.place), true);
     }
   }
 
@@ -183,7 +215,7 @@ class ProductKernel {
       } else {
         std::vector<std::string> values;
         for (const ExprId lane : chunk.lanes) values.push_back(printer_.Stored(lane));
-        writer_.Line("tile.Put(", place, "{{", absl::StrJoin(values, ", "), "}}, ", inside, ");");
+        writer_.Line(sizes_.split && !sizes_.comes_split ? "tile.PutParts(" : "tile.Put(", place, "{{", absl::StrJoin(values, ", "), "}}, ", inside, ");");
       }
     }
   }
@@ -230,15 +262,57 @@ class ProductKernel {
     writer_.Line("tile.Finish();");
   }
 
+  void Hold() {
+    for (size_t part = 0; part < held_.chunks.size(); ++part) {
+      std::vector<std::string> values;
+      for (const ExprId lane : held_.chunks[part].lanes) values.push_back(printer_.Value(lane));
+      writer_.Line("tile.Hold(", part, ", {{", absl::StrJoin(values, ", "), "}});");
+    }
+  }
+
+  // The next step's barrier comes while the products run, so that two warpgroups can take turns: one adds up its
+  // step and splits its next, while the other multiplies.
+  void WriteSplitLoop() {
+    FactorShare& share = shares_[0];
+    writer_.Open("if (steps > 0)");
+    SetNumbers(held_, "0");
+    Hold();
+    writer_.Close();
+    writer_.Line("tile.Await();");
+    writer_.Line("#pragma unroll 1");
+    writer_.Open("for (int step = 0, next = tile.kAhead; step < steps; ++step, ++next)");
+    writer_.Line("tile.AwaitOwnCopies<1>();");
+    SetNumbers(held_, "(step + 1)");
+    printer_.Prefetch(held_.roots, Readiness::kAfterWait);
+    writer_.Line("tile.Multiply(step);");
+    writer_.Line("__syncthreads();");
+    writer_.Open("if (next < steps)");
+    SetNumbers(share);
+    Supply(share);
+    writer_.Close();
+    writer_.Line("CommitCopies();");
+    writer_.Line("tile.EndStep();");
+    Hold();
+    writer_.Close();
+    writer_.Line("tile.Finish();");
+  }
+
   // One sum on the ordinary cores, for the numbers that cannot be split. Its terms are added one
   // after another, which in float32 would be less accurate than a library's tree.
   void WritePlainSum() {
     const Slot row = printer_.NewSlot(sizes_.rows);
     const Slot column = printer_.NewSlot(sizes_.columns);
     const Slot k = printer_.NewSlot(sizes_.depth);
+    const Slot place = printer_.NewSlot(sizes_.depth);
     fusion::Expander& expander = printer_.expander();
     const Element a = expander.Read(inputs_[0], Flat(row.index, sizes_.rows, k.index, k.size));
-    const Element b = expander.Read(inputs_[1], Flat(column.index, column.size, k.index, k.size));
+    const int count = sizes_.comes_split ? 2 : 1;
+    std::vector<ExprId> parts;
+    for (int part = 0; part < count; ++part) {
+      const Index its_row = printer_.indices().Scale(column.index, count) + part;
+      const Index flat = Flat(its_row, count * column.size, place.index, k.size);
+      parts.push_back(expander.Read(inputs_[1], flat).value);
+    }
     writer_.Open("const auto plain_sum = [&](int row, int column)");
     printer_.SetSlot(row, "row", false);
     printer_.SetSlot(column, "column", false);
@@ -246,8 +320,14 @@ class ProductKernel {
     writer_.Line("#pragma unroll 1");
     writer_.Open("for (int k = 0; k < ", writer_.Number(k.size), " && sum == sum; ++k)");
     printer_.SetSlot(k, "k", false);
+    printer_.SetSlot(place, sizes_.comes_split ? "k / 32 * 32 + k % 4 * 8 + k % 32 / 4" : "k", false);
     const std::string left = printer_.Value(a.value);
-    writer_.Line("sum += double(", left, ") * ", printer_.Value(b.value), ";");
+    std::string right = printer_.Value(parts[0]);
+    if (sizes_.comes_split) {
+      const std::string rest = printer_.Value(parts[1]);
+      right = StrCat("(", right, " + (", rest, " == ", rest, " ? ", rest, " : 0))");
+    }
+    writer_.Line("sum += double(", left, ") * ", right, ";");
     writer_.Close();
     writer_.Line("return float(sum);");
     writer_.Close(";");
@@ -298,7 +378,8 @@ class ProductKernel {
   Printer printer_;
   SourceWriter& writer_;
   Slot batch_;
-  std::vector<FactorShare> shares_;
+  std::vector<FactorShare> shares_;  // Of the factors that go through the ring.
+  FactorShare held_;
 };
 
 }  // namespace
@@ -320,7 +401,7 @@ KernelStep GenerateProduct(const Context& context, const fusion::Group& group) {
         ProductKernel(context, group, step.operands, sizes, schedule).Generate());
   }
   if (context.Failed(step.candidates[0])) {
-    constexpr ProductSchedule kSimplest = {32, 32};
+    constexpr ProductSchedule kSimplest = {32, 32, 2, 1, false, 3};
     step.candidates[0] = ProductKernel(context, group, step.operands, sizes, kSimplest).Generate();
   }
   return step;

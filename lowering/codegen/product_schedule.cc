@@ -5,30 +5,37 @@
 namespace kiln::codegen {
 namespace {
 
-// In each, every thread supplies equally many chunks of each factor.
 constexpr ProductSchedule kWarpTiles[] = {{128, 128, 2, 4}, {128, 64, 2, 2}, {64, 64, 2, 2},
                                           {128, 32, 4, 1},  {128, 16, 4, 1}, {32, 64, 1, 4},
                                           {32, 32, 2, 2},   {16, 64, 1, 4}};
-constexpr ProductSchedule kWarpgroupTiles[] = {{128, 128, 8, 1, true}, {128, 64, 8, 1, true},
-                                               {64, 128, 4, 1, true},  {64, 64, 4, 1, true},
-                                               {128, 32, 8, 1, true},  {64, 32, 4, 1, true}};
+constexpr ProductSchedule kWarpgroupTiles[] = {
+    {128, 128, 8, 1, true}, {128, 96, 8, 1, true}, {128, 64, 8, 1, true},
+    {64, 128, 4, 1, true},  {64, 96, 4, 1, true},  {64, 64, 4, 1, true},
+    {64, 48, 4, 1, true},   {128, 32, 8, 1, true}, {64, 32, 4, 1, true}};
+// With a split factor, each warp takes 16 whole rows.
+constexpr ProductSchedule kSplitWarpTiles[] = {{128, 96, 8, 1}, {128, 64, 8, 1}, {64, 64, 4, 1},
+                                               {64, 32, 4, 1},  {32, 32, 2, 1},  {16, 32, 1, 1}};
+constexpr ProductSchedule kSplitWarpgroupTiles[] = {
+    {128, 144, 8, 1, true}, {128, 128, 8, 1, true}, {128, 96, 8, 1, true}, {128, 64, 8, 1, true},
+    {64, 96, 4, 1, true},   {64, 64, 4, 1, true},   {128, 32, 8, 1, true}, {64, 32, 4, 1, true}};
 
 int StageBytes(const ProductSchedule& s, const ProductSizes& sizes) {
-  return (s.rows + s.columns) * (sizes.split ? 256 : 128);
+  return 128 * (sizes.split ? 2 * s.columns : s.rows + s.columns);
 }
 
 // A rough count of cycles for a step, which only has to rank the tiles.
 double Cycles(const ProductSchedule& s, const ProductSizes& sizes, const Target& target) {
   const double multiplying = s.rows * s.columns / 64.0 * (sizes.split ? 3 : 1);
-  const auto loaded =
-      std::min<int64_t>(s.rows, sizes.rows) + std::min<int64_t>(s.columns, sizes.columns);
+  const auto loaded = std::min<int64_t>(s.rows, sizes.rows) +
+                      std::min<int64_t>(s.columns, sizes.columns) * (sizes.split ? 2 : 1);
   const int64_t waves = CeilDiv(s.Tiles(sizes), target.multiprocessors);
   return static_cast<double>(waves) * (multiplying + 3.0 * static_cast<double>(loaded));
 }
 
 int StageCount(const ProductSchedule& s, const ProductSizes& sizes, const Context& context) {
-  const int fewest = s.warpgroups && !sizes.split ? 3 : 2;
-  // Float32 factors come through registers, so they are never more than a step ahead.
+  if (sizes.split) return s.warpgroups ? 4 : 3;
+  const int fewest = s.warpgroups ? 3 : 2;
+  // Factors that are rounded to TF32 come through registers, so they are never more than a step ahead.
   if (sizes.dtype == DType::kF32 || context.generic()) return fewest;
   // A block that has a multiprocessor to itself hides the memory's latency only by asking early.
   const bool alone = s.Tiles(sizes) <= context.target.multiprocessors;
@@ -43,6 +50,8 @@ void AddBest(std::span<const ProductSchedule> tiles, size_t count, const Product
   std::vector<ProductSchedule> fitting;
   for (ProductSchedule s : tiles) {
     s.stages = StageCount(s, sizes, context);
+    // Every thread must supply equally many chunks.
+    if (8 * s.columns * (sizes.comes_split ? 2 : 1) % s.threads() != 0) continue;
     if (s.SharedBytes(sizes) <= context.target.shared_bytes_per_block) fitting.push_back(s);
   }
   std::ranges::stable_sort(
@@ -55,6 +64,7 @@ void AddBest(std::span<const ProductSchedule> tiles, size_t count, const Product
 ProductSizes::ProductSizes(const ir::Graph& graph, const ir::Node& product)
     : dtype(graph[product.inputs[0]].dtype),
       split(dtype == DType::kF32 && !product.As<ir::ProductOp>()->tf32),
+      comes_split(product.As<ir::ProductOp>()->is_split),
       chunk(16 / ByteSize(dtype)),
       rows(product.dims[product.rank() - 2].bound),
       columns(product.dims.back().bound),
@@ -76,8 +86,12 @@ std::vector<ProductSchedule> ChooseProductSchedules(const Context& context,
   const bool tuned = context.tier == Tier::kTuned;
   const bool has_warpgroups = context.target.architecture == 90;
   std::vector<ProductSchedule> chosen;
-  AddBest(kWarpTiles, !tuned ? 1 : has_warpgroups ? 2 : 4, sizes, context, chosen);
-  if (tuned && has_warpgroups) AddBest(kWarpgroupTiles, 3, sizes, context, chosen);
+  using Tiles = std::span<const ProductSchedule>;
+  const size_t count = !tuned || has_warpgroups ? 1 : 4;
+  AddBest(sizes.split ? Tiles(kSplitWarpTiles) : kWarpTiles, count, sizes, context, chosen);
+  if (tuned && has_warpgroups) {
+    AddBest(sizes.split ? Tiles(kSplitWarpgroupTiles) : kWarpgroupTiles, 4, sizes, context, chosen);
+  }
   return chosen;
 }
 

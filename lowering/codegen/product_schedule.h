@@ -14,7 +14,8 @@ struct ProductSizes {
   int64_t steps() const { return CeilDiv(chunks(), 8); }
 
   DType dtype;  // Of the factors.
-  bool split;
+  bool split;     // It takes three TF32 products.
+  bool comes_split;  // As ProductOp::is_split.
   int chunk;
   int64_t batch, rows, columns, depth;
 };

@@ -34,11 +34,13 @@ class Scheduler {
     for (const AccessSurvey::Access& access : survey.major()) {
       const int64_t row_step = std::abs(survey.Step(access, row));
       const int64_t column_step = std::abs(survey.Step(access, column));
+      const bool looks_up = survey.IsLookedUpBy(access, column);
       // Overlapping windows are dense both ways, and too short to share among threads.
       const bool row_is_nearer =
-          row_step != 0 &&
-          (column_step == 0 ? access.is_store && columns_ < 8 : row_step <= column_step);
-      (row_is_nearer ? along_rows : along_columns) += access.bytes;
+          row_step != 0 && (column_step == 0 ? looks_up || (access.is_store && columns_ < 8)
+                                             : row_step <= column_step);
+      // Across its rows, a table that is looked up gives a whole sector for each element.
+      (row_is_nearer ? along_rows : along_columns) += access.bytes * (looks_up ? 8 : 1);
     }
     held_ = std::min(kMaxHeld, survey.LaneBudget());
     base_.rows_fastest = along_rows > along_columns;

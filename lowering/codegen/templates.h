@@ -14,9 +14,14 @@ KernelStep GenerateProduct(const Context& context, const fusion::Group& group);
 KernelStep GenerateScatter(const Context& context, const fusion::Group& group);
 KernelStep GenerateSort(const Context& context, const fusion::Group& group);
 KernelStep GenerateSuppress(const Context& context, const fusion::Group& group);
-KernelStep GenerateAttention(const Context& context, const fusion::Group& group);
 // For a Conv, with no candidates unless it is a depthwise one that the kernel takes.
 KernelStep GenerateDepthwise(const Context& context, const fusion::Group& group);
+
+struct AttentionSteps {
+  KernelStep attend;
+  std::optional<KernelStep> merge;  // If that leaves results for parts of the keys.
+};
+AttentionSteps GenerateAttention(const Context& context, const fusion::Group& group);
 
 struct CompactionSteps {
   KernelStep flag;

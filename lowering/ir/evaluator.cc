@@ -123,7 +123,9 @@ class Evaluator {
     if (factor == nullptr) return eval::MatMul(op, operands_, shape_);
     return eval::MatMul(op, operands_, shape_, eval::NarrowMatrix(graph_, *factor, values_));
   }
-  Array operator()(const ProductOp& /*op*/) const { return eval::Product(In(0), In(1), shape_); }
+  Array operator()(const ProductOp& op) const {
+    return eval::Product(In(0), op.is_split ? eval::JoinSplitFactor(In(1)) : In(1), shape_);
+  }
   Array operator()(const ScoresOp& /*op*/) const { return eval::Product(In(0), In(1), shape_); }
   Array operator()(const ConvOp& op) const { return eval::Conv(op, operands_, shape_); }
   Array operator()(const AttentionOp& op) const { return eval::Attention(op, operands_, shape_); }

@@ -239,6 +239,10 @@ struct CheckOp {
 // [batch..., m, n]. Only the planner makes it, of a MatMul or Conv that generated code is to do.
 struct ProductOp {
   bool tf32 = false;
+  // A float32 `b` may come split, as [batch..., 2n, k]: for each row the nearest TF32 numbers, and
+  // then their rests. A number that cannot be split stays whole, and its rest is NaN. Each 32 along
+  // the depth are transposed from [8, 4] to [4, 8], so that threads load `a` in vectors.
+  bool is_split = false;
   bool operator==(const ProductOp&) const = default;
 };
 

@@ -211,7 +211,7 @@ class NodeVerifier {
     Gives(node_.dtype, dims);
   }
 
-  void operator()(const ProductOp& /*op*/) const {
+  void operator()(const ProductOp& op) const {
     Arity(2);
     AllStatic();
     Dims dims = In(0).dims;
@@ -220,6 +220,11 @@ class NodeVerifier {
                 dims.back() == b.back() && In(0).dtype == In(1).dtype,
             "the factors must be matrices with the same batch axes, depth and dtype");
     dims.back() = b[b.size() - 2];
+    if (op.is_split) {
+      Require(In(1).dtype == DType::kF32 && dims.back().bound % 2 == 0 && b.back().bound % 32 == 0,
+              "a split factor must be pairs of float32 rows, a multiple of 32 long");
+      dims.back() = dims.back().bound / 2;
+    }
     Gives(DType::kF32, dims);
   }
 

@@ -1,4 +1,5 @@
 #include <bit>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "lowering/ir/primitives.h"
@@ -17,29 +18,46 @@ constexpr int64_t kMaxDepthParts = 8;
 
 // A product with too few tiles to fill the GPU has its depth cut into parts. Their sums are added
 // in a fixed order by whichever kernel reads the result.
-int64_t DepthParts(const Node& product, int64_t depth, const Settings& settings) {
+int64_t DepthParts(const Node& product, int64_t depth, bool split, const Settings& settings) {
   if (settings.tier == Tier::kGeneric) return 1;
   const int64_t rows = product.dims[product.rank() - 2].bound;
   const int64_t columns = product.dims.back().bound;
   // A thin product's blocks are narrower, and their warps share the depth already.
   const bool is_thin = rows <= 32 && ByteSize(product.dtype) == 2;
   if (is_thin && columns >= 256) return 1;
-  const int64_t tiles =
-      product.element_count() / (rows * columns) * CeilDiv(rows, 64) * CeilDiv(columns, 64);
+  const int64_t tiles = product.element_count() / (rows * columns) *
+                        CeilDiv(rows, split && rows > 64 ? 128 : 64) *
+                        CeilDiv(columns, split ? 96 : 64);
   const int64_t parts = std::min(settings.target.multiprocessors / tiles, depth / kMinPartDepth);
   return static_cast<int64_t>(
       std::bit_floor<uint64_t>(std::clamp<int64_t>(parts, 1, kMaxDepthParts)));
 }
 
-// [..., depth] as [parts, ..., whole chunks of 16 bytes], padded with zeros.
-Value CutDepth(Value x, int64_t parts) {
-  const int64_t length = RoundUp(CeilDiv(x.size(-1), parts), 16 / ByteSize(x.dtype()));
+// [..., depth] as [parts, ..., a multiple of `unit`], padded with zeros.
+Value CutDepth(Value x, int64_t parts, int64_t unit) {
+  const int64_t length = RoundUp(CeilDiv(x.size(-1), parts), unit);
   Shape after(x.rank());
   after.back() = parts * length - x.size(-1);
   ir::Dims dims = x.dims();
   dims.back() = parts;
   dims.emplace_back(length);
   return MoveAxis(Reshape(Pad(x, Shape(x.rank()), after, 0.0), dims), -2, 0);
+}
+
+// As ProductOp::is_split describes. A weight is split once, ahead of all requests.
+Value SplitFactor(Value factor) {
+  ir::Dims dims = factor.dims();
+  const int64_t rows = factor.node().element_count() / factor.size(-1);
+  const int64_t blocks = factor.size(-1) / 32;
+  const Value x = Permute(Reshape(factor, {rows, 1, blocks, 8, 4}), {0, 1, 2, 4, 3});
+  const Value bits = Bitcast(x, DType::kI32) + 0x1000;
+  const Value nearest = Bitcast(bits & ScalarLike(bits, int64_t{-0x2000}), DType::kF32);
+  // Outside this range the nearest may be infinite, or the rest may underflow.
+  const Value splits = (Abs(x) < 0x1p127) & ((Abs(x) >= 0x1p-100) | Equal(x, ScalarLike(x, 0.0)));
+  const Value is_rest = Coordinate(x.builder(), {rows, 2, blocks, 4, 8}, 1) > 0;
+  const Value rest = Select(splits, x - nearest, ScalarLike(x, double{NAN}));
+  dims[dims.size() - 2] = 2 * factor.size(-2);
+  return Reshape(Select(is_rest, rest, Select(splits, nearest, x)), dims);
 }
 
 }  // namespace
@@ -60,17 +78,19 @@ std::string FusedProductObstacle(const Node& product, int64_t depth, const Setti
   return depth < kMinSplitDepth ? "so short a float32 sum would be less accurate" : "";
 }
 
-Value MatMulAsFusedProduct(const Node& product, const Ladder& ladder) {
+Value MatMulAsFusedProduct(const Node& product, const Ladder& ladder, bool unpacks) {
   const Value a = ladder.Operand(product, 0);
-  const int64_t parts = DepthParts(product, a.size(-1), ladder.settings());
-  const Value rows = CutDepth(a, parts);
-  const Value columns = CutDepth(Transpose(ladder.Operand(product, 1), -1, -2), parts);
+  const bool split = a.dtype() == DType::kF32 && !product.As<ir::MatMulOp>()->tf32;
+  const int64_t parts = DepthParts(product, a.size(-1), split, ladder.settings());
+  const int64_t unit = split ? 32 : 16 / ByteSize(a.dtype());
+  const Value rows = CutDepth(a, parts, unit);
+  Value columns = CutDepth(Transpose(ladder.Operand(product, 1), -1, -2), parts, unit);
+  const ir::ProductOp op{product.As<ir::MatMulOp>()->tf32, split && !unpacks};
+  if (op.is_split) columns = SplitFactor(columns);
   ir::Dims dims = product.dims;
   dims.insert(dims.begin(), parts);
-  const Value sums = ladder.builder().Add({ir::ProductOp{product.As<ir::MatMulOp>()->tf32},
-                                           {rows.id(), columns.id()},
-                                           DType::kF32,
-                                           dims});
+  const Value sums =
+      ladder.builder().Add({op, {rows.id(), columns.id()}, DType::kF32, dims});
   Value total = Pick(sums, 0, 0);
   for (int64_t part = 1; part < parts; ++part) total = total + Pick(sums, 0, part);
   return FinishEpilogue(total, product, {});

@@ -111,9 +111,11 @@ Value LowerFolded(const Node& product, Ladder& ladder, bool unpacks) {
   if ((thin || tiny) && ladder.Try(rung::kMatrixVector, loops_obstacle)) {
     const Value vector = ladder.Operand(product, 0);
     const int64_t columns = product.element_count();
+    // As a Linear stores it. Otherwise threads go along the columns, and would share no totals.
+    const bool is_by_rows = ladder.Operand(product, 1).node().Is<ir::ViewOp>();
     const bool is_brief = ladder.settings().tier == Tier::kTuned && vector.rank() == 2 &&
                           vector.size(0) == 1 && !vector.node().counted() && !product.counted() &&
-                          columns <= kBriefProduct / depth;
+                          columns <= kBriefProduct / depth && is_by_rows;
     if (!is_brief) return MatMulAsLoops(builder, product);
     return SumOfTerms(product, Unsqueeze(VectorPerRow(vector, columns), 0));
   }
@@ -123,7 +125,7 @@ Value LowerFolded(const Node& product, Ladder& ladder, bool unpacks) {
   }
   // A library would need a quantized weight at full width, written and read again in each request.
   if (unpacks && ladder.Try(rung::kFusedProduct, own_obstacle))
-    return MatMulAsFusedProduct(product, ladder);
+    return MatMulAsFusedProduct(product, ladder, unpacks);
   if (own_obstacle.empty()) ladder.OfferRival(product);
   const std::string obstacle = DTypeObstacle(product.dtype);
   const Node padded = PadToAlignment(product, ladder);

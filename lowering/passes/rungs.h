@@ -72,7 +72,7 @@ ir::Value FinishEpilogue(ir::Value x, const ir::Node& product, ir::Epilogue done
 // Why Kiln's own tensor-core kernel cannot take a MatMul or Conv of this depth, or nothing.
 std::string FusedProductObstacle(const ir::Node& product, int64_t depth, const Settings& settings);
 // A MatMul as a Product, whose factors and tail fuse with it.
-ir::Value MatMulAsFusedProduct(const ir::Node& product, const Ladder& ladder);
+ir::Value MatMulAsFusedProduct(const ir::Node& product, const Ladder& ladder, bool unpacks = false);
 // A MatMul as a multiply and a reduction, which fuse with their neighbours.
 ir::Value MatMulAsLoops(ir::Builder& builder, const ir::Node& product);
 // Why NVIDIA's libraries cannot take this dtype, or nothing.

@@ -12,7 +12,7 @@ namespace {
 using ir::Value;
 
 // Enough for a layer norm. Beyond it lie the layers before.
-constexpr int kMostRepeatedNodes = 32;
+constexpr int kDeepestTotal = 24;
 
 class RowRepeater {
  public:
@@ -30,8 +30,10 @@ class RowRepeater {
   // Absent unless `x` follows from a total over the vector.
   Value Rebuilt(Value x) {
     if (const auto found = rebuilt_.find(x.id()); found != rebuilt_.end()) return found->second;
-    if (x.node().counted() || ++visited_ > kMostRepeatedNodes) return {};
+    if (x.node().counted() || depth_ == kDeepestTotal) return {};
+    ++depth_;
     const Value result = Rebuild(x);
+    --depth_;
     return rebuilt_[x.id()] = result;
   }
 
@@ -61,7 +63,7 @@ class RowRepeater {
 
   const int64_t rows_;
   const int64_t length_;
-  int visited_ = 0;
+  int depth_ = 0;
   std::map<ir::NodeId, Value> rebuilt_;
 };
 

@@ -93,8 +93,17 @@ class RoutineStep {
     step.set_problem(Problem(rung::kFusedAttention));
     for (const ir::NodeId read : std::span(group_.reads).subspan(operands_.size()))
       writer_.SetOperand(*step.add_reads(), context_.ValueOf(read));
-    for (const codegen::Kernel& kernel : GenerateAttention(context_, group_).candidates) {
+    const codegen::AttentionSteps steps = GenerateAttention(context_, group_);
+    for (const codegen::Kernel& kernel : steps.attend.candidates) {
       writer_.SetLaunch(step.has_launch() ? *step.add_alternatives() : step, kernel);
+    }
+    if (steps.merge) {
+      writer_.SetOperand(*step.mutable_writes(0), steps.attend.operands.writes[0]);
+      plan::Step& merge = writer_.AddLaunch(*steps.merge);
+      merge.set_problem(step.problem());
+      merge.set_rung(rung::kFusedAttention);
+      merge.set_bytes(ByteSize(steps.merge->operands.reads[0].type) + node_.byte_size());
+      return step;
     }
     const bool has_tables = context_.SharesOf(operands_[1].base) + context_.SharesOf(operands_[2].base) > 0;
     if (request.tier == Tier::kTuned && !has_tables && passes::CudnnAttentionObstacle(node_, keys[3]).empty() &&

@@ -214,6 +214,13 @@ absl::Status Execution::Run(const Checkpoint& checkpoint) {
   return stage_.Advance(outputs, plan.repeats, carried_);
 }
 
+void Execution::Restart(std::vector<HostTensor> tensors, MoreRows more_rows) {
+  tensors_ = std::move(tensors);
+  more_rows_ = std::move(more_rows);
+  has_ended_ = false;
+  result_ = {};
+}
+
 absl::Status Execution::Tune(const Checkpoint& checkpoint) const {
   KILN_ASSIGN_OR_RETURN(const Watchdog::Watch watch, engine_.WatchCompiling(graph()));
   absl::Status status;

@@ -106,6 +106,9 @@ class Execution {
   absl::Status Tune(const Checkpoint& checkpoint) const;
   void PutOffTuning() const;
 
+  // Once it has ended, starts it again with other values in its inputs from the host.
+  void Restart(std::vector<HostTensor> tensors, MoreRows more_rows);
+
   bool has_ended() const { return has_ended_; }
   RunResult& result() { return result_; }
 

@@ -14,6 +14,20 @@
 
 namespace kiln {
 
+struct RunResult;
+
+// Steps of one program that follow one another at once, such as an answer's tokens. While nothing
+// else waits, the scheduler takes the next step without waking the caller, on any thread.
+class Series {
+ public:
+  virtual ~Series() = default;
+
+  // Whether the step after this one differs from it only in the values of its host inputs.
+  virtual bool GoesOnAlike(const RunResult& result) const = 0;
+  // Takes such a result, and changes the request to be the next step.
+  virtual void Advance(const RunResult& result) = 0;
+};
+
 struct Request {
   std::shared_ptr<const LoadedGraph> graph;
   std::vector<HostTensor> inputs;  // In the signature's order. Each owns its storage.
@@ -26,8 +40,8 @@ struct Request {
   bool own_plan = false;  // It runs alone and unpadded, with plans made for its very shapes.
   // Lets the run overwrite the inputs that Signature::state_inputs lists. See HasSpoiledState().
   bool donates = false;
-  // For the steps of a series, such as an answer's tokens, each of which is sent as soon as the one
-  // before it has ended. A batch waits a moment for the next steps of the last batch's members.
+  Series* series = nullptr;  // If it is a step of one. Valid until the scheduler has answered.
+  // A batch waits a moment for the later steps of the last batch's members.
   bool has_earlier_step = false;
   bool has_later_step = false;
 };

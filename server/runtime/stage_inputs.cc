@@ -51,7 +51,7 @@ std::vector<DeviceTensor> StateOnHost(const StageInputs& inputs,
   const DeviceRows& batch = *inputs.device_rows;
   for (size_t place = 0; place < batch.members.size(); ++place) {
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Shape& shape = batch.members[place].state_shapes[i];
+      const Shape& shape = (*batch.members[place].state_shapes)[i];
       TensorType type = batch.ShareOf(outputs[i].type());
       if (shape.empty()) type.shape.clear();
       const size_t bytes = ByteSize(type);

@@ -26,7 +26,7 @@ struct DeviceRows {
   }
 
   struct Member {
-    std::vector<Shape> state_shapes;  // Of its outputs.
+    std::shared_ptr<const std::vector<Shape>> state_shapes;  // Of its outputs.
     bool donates = false;
   };
 

@@ -62,10 +62,15 @@ std::optional<DeviceRows> JoinDeviceRows(const BatchPlan& plan, std::span<const 
   for (size_t place = 0; place < members.size(); ++place) {
     DeviceRows::Member& member = rows.members.emplace_back();
     member.donates = requests[place]->donates;
-    member.state_shapes.reserve(states);
-    for (size_t i = shapes.size() - states; i < shapes.size(); ++i) {
-      member.state_shapes.push_back(ShapeForMember(plan, shapes, i, *members[place]));
+    if (place > 0 && !plan.stage.bucket) {
+      member.state_shapes = rows.members[0].state_shapes;
+      continue;
     }
+    std::vector<Shape> own;
+    for (size_t i = shapes.size() - states; i < shapes.size(); ++i) {
+      own.push_back(ShapeForMember(plan, shapes, i, *members[place]));
+    }
+    member.state_shapes = std::make_shared<const std::vector<Shape>>(std::move(own));
   }
   return rows;
 }
@@ -122,9 +127,9 @@ int64_t BatchPlan::MaxRequests(const Stage& stage, int64_t uncopied_state_bytes)
                                         kMaxBatchStateBytes / std::max<int64_t>(state_bytes, 1)}));
 }
 
-Execution JoinRequests(Engine& engine, const BatchPlan& plan, std::span<const Shape> shapes,
-                       std::span<const Request* const> requests,
-                       std::span<const BatchMember* const> members) {
+std::pair<std::vector<HostTensor>, MoreRows> JoinHostInputs(
+    const Device& device, const BatchPlan& plan, std::span<const Request* const> requests,
+    std::span<const BatchMember* const> members) {
   std::vector<HostTensor> first;
   MoreRows more;
   std::vector<bool> on_device;
@@ -132,8 +137,7 @@ Execution JoinRequests(Engine& engine, const BatchPlan& plan, std::span<const Sh
   for (size_t place = 0; place < requests.size(); ++place) {
     std::vector<HostTensor> inputs = InputsWithSeed(*requests[place]);
     if (const auto& bucket = plan.stage.bucket) {
-      inputs = bucket->Pad(inputs, on_device, members[place]->placement->instance,
-                           engine.device().padding());
+      inputs = bucket->Pad(inputs, on_device, members[place]->placement->instance, device.padding());
     }
     more.resize(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -148,6 +152,13 @@ Execution JoinRequests(Engine& engine, const BatchPlan& plan, std::span<const Sh
   for (size_t i = 0; i < first.size(); ++i) {
     if (InputOnDevice(*requests[0], i) == nullptr) more[i].resize(plan.requests - 1, first[i]);
   }
+  return {std::move(first), std::move(more)};
+}
+
+Execution JoinRequests(Engine& engine, const BatchPlan& plan, std::span<const Shape> shapes,
+                       std::span<const Request* const> requests,
+                       std::span<const BatchMember* const> members) {
+  auto [first, more] = JoinHostInputs(engine.device(), plan, requests, members);
   Stage stage = plan.stage;
   stage.requests = plan.requests;
   return {engine, std::move(stage), std::move(first), std::move(more),

@@ -45,6 +45,10 @@ struct BatchPlan {
   static int64_t MaxRequests(const Stage& stage, int64_t uncopied_state_bytes);
 };
 
+std::pair<std::vector<HostTensor>, MoreRows> JoinHostInputs(
+    const Device& device, const BatchPlan& plan, std::span<const Request* const> requests,
+    std::span<const BatchMember* const> members);
+
 // `shapes` are those of the outputs of the plan's stage.
 Execution JoinRequests(Engine& engine, const BatchPlan& plan, std::span<const Shape> shapes,
                        std::span<const Request* const> requests,

@@ -101,14 +101,16 @@ std::vector<FairQueue::Turn*> BatchGroup::Start(FairQueue::Turn& turn) {
   auto& leader = static_cast<BatchTurn&>(turn);
   Remove(leader);
   std::vector<BatchTurn*> followers;
-  if (!waiting_.empty() || (batches_running_ > parallel_runs_ && !has_batches_)) {
+  const bool is_crowded = batches_running_ > parallel_runs_ || series_running_ > 0;
+  if (!waiting_.empty() || (is_crowded && !has_batches_)) {
     followers = Choose(leader);
   }
   for (BatchTurn* follower : followers) Remove(*follower);
   ++batches_running_;
   requests_running_ += leader.plan.requests;
   std::vector<FairQueue::Turn*> turns(followers.begin(), followers.end());
-  series_running_ += CountLaterSteps(leader, turns);
+  leader.has_series = CountLaterSteps(leader, turns) > 0;
+  series_running_ += leader.has_series ? 1 : 0;
   steps_expected_ = 0;
   return turns;
 }
@@ -117,10 +119,9 @@ void BatchGroup::End(FairQueue::Turn& turn) {
   --batches_running_;
   const auto& leader = static_cast<BatchTurn&>(turn);
   requests_running_ -= leader.plan.requests;
-  const int64_t later_steps = CountLaterSteps(leader, leader.followers());
-  if (later_steps == 0) return;
-  series_running_ -= later_steps;
-  steps_expected_ += later_steps;
+  if (!leader.has_series) return;
+  --series_running_;
+  steps_expected_ += CountLaterSteps(leader, leader.followers());
   expected_until_ = FairQueue::Clock::now() + kStepPatience;
 }
 

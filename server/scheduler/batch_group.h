@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/stopwatch.h"
 #include "server/scheduler/batch.h"
 #include "server/scheduler/fair_queue.h"
 
@@ -32,17 +33,19 @@ struct BatchWish {
 
 // The turn of a request that may run in a batch.
 struct BatchTurn : FairQueue::Turn {
-  BatchTurn(FairQueue& queue, const Caller& caller, const Request& request)
-      : Turn(queue, caller), request(request) {}
+  BatchTurn(FairQueue& queue, const Caller& caller, const Request& request, Stopwatch& stopwatch)
+      : Turn(queue, caller), request(request), stopwatch(stopwatch) {}
   // The group reads the rest until then.
   ~BatchTurn() { End(); }
 
   const Request& request;
+  Stopwatch& stopwatch;  // Since the request came, or became its series' next step.
   std::optional<BatchMember> member;  // Set before it joins a group.
 
   // Set for a leader.
   BatchPlan plan;
   std::shared_ptr<const BatchTraits> traits;
+  bool has_series = false;  // Some member had a later step when the batch began.
   std::optional<BatchWish> wish;  // It must see to this, and then to EndPreparing().
 
   // Set by the leader, unless the batch has failed.
@@ -104,8 +107,8 @@ class BatchGroup final : public FairQueue::Group {
   std::list<BatchTurn*> waiting_;  // By falling priority, then by arrival.
   int batches_running_ = 0;
   int64_t requests_running_ = 0;
-  int64_t series_running_ = 0;   // Requests with a later step.
-  int64_t steps_expected_ = 0;  // The later steps of those that have ended.
+  int series_running_ = 0;  // Of those batches.
+  int64_t steps_expected_ = 0;  // The later steps of the requests that have just ended.
   FairQueue::Clock::time_point expected_until_;
 
   std::mutex mutex_;

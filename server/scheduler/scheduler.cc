@@ -29,6 +29,21 @@ Checkpoint CheckpointOf(FairQueue::Turn& turn) {
   return [&turn] { return turn.Checkpoint(); };
 }
 
+// Then its members return, so that a better batch may be chosen for them.
+constexpr int kMostStepsInTurn = 256;
+
+// The inputs on the device must be those of the next step too.
+bool GoesOnAlike(const BatchTurn& turn, const RunResult& result) {
+  const Request& request = turn.request;
+  if (request.series == nullptr || !request.series->GoesOnAlike(result)) return false;
+  const std::vector<int>& inputs = request.graph->program->signature().state_inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<DeviceTensor>& before = request.on_device[inputs[i]];
+    if (!before || before->data != result.state[i].data) return false;
+  }
+  return turn.caller().Check().ok();
+}
+
 // Whether a batch has failed because of one member, and not because of its size.
 bool IsOneMembersFault(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsCancelled(status) ||
@@ -52,14 +67,19 @@ Scheduler::Scheduler(Engine& engine, ThreadPool& threads, const FairQueue::Optio
 Scheduler::~Scheduler() { stopping_ = true; }
 
 Task<absl::StatusOr<RunResult>> Scheduler::Run(const Caller& caller, const Request& request) {
-  const Stopwatch stopwatch;
-  absl::StatusOr<RunResult> result = co_await RunInTurn(caller, request);
+  Stopwatch stopwatch;
+  absl::StatusOr<RunResult> result = co_await RunInTurn(caller, request, stopwatch);
+  if (result.ok()) caller.reservation.TrackReply(result->outputs);
+  Observe(request, stopwatch, result);
+  co_return std::move(result);
+}
+
+void Scheduler::Observe(const Request& request, const Stopwatch& stopwatch,
+                        absl::StatusOr<RunResult>& result) const {
   if (result.ok()) {
     result->queue_us = std::max(0.0, stopwatch.elapsed_us() - result->compile_us - result->run_us);
-    caller.reservation.TrackReply(result->outputs);
   }
   if (observe_) observe_(request, result);
-  co_return std::move(result);
 }
 
 Task<absl::Status> Scheduler::OnHost(HostWork kind, const Caller& caller, std::string key,
@@ -73,9 +93,9 @@ Task<absl::Status> Scheduler::OnHost(HostWork kind, const Caller& caller, std::s
   co_return status;
 }
 
-Task<absl::StatusOr<RunResult>> Scheduler::RunInTurn(const Caller& caller, const Request& request) {
+Task<absl::StatusOr<RunResult>> Scheduler::RunInTurn(const Caller& caller, const Request& request, Stopwatch& stopwatch) {
   std::shared_ptr<BatchGroup> group;
-  BatchTurn turn(device_, caller, request);
+  BatchTurn turn(device_, caller, request, stopwatch);
   if (MayBatch(request)) {
     const auto make = [&]() -> absl::StatusOr<std::shared_ptr<BatchGroup>> {
       return std::make_shared<BatchGroup>(engine_.device());
@@ -113,8 +133,30 @@ Task<absl::StatusOr<RunResult>> Scheduler::RunAlone(BatchTurn& turn) {
     KILN_CO_RETURN_IF_ERROR(turn.caller().reservation.CheckUnreadReplies());
   }
   Execution execution(engine_, turn.request);
-  KILN_CO_RETURN_IF_ERROR(co_await RunToEnd(execution, turn));
+  for (int steps = 1;; ++steps) {
+    KILN_CO_RETURN_IF_ERROR(co_await RunToEnd(execution, turn));
+    BatchTurn* const only = &turn;
+    if (!AdvanceSeries({&only, 1}, {&execution.result(), 1}, execution.stage(), steps)) break;
+    execution.Restart(InputsWithSeed(turn.request), {});
+  }
   co_return std::move(execution.result());
+}
+
+// Waking each member between two tokens would take longer than a step does.
+bool Scheduler::AdvanceSeries(std::span<BatchTurn* const> turns, std::span<RunResult> results,
+                              const Stage& stage, int steps) {
+  if (steps == kMostStepsInTurn || device_.waiting_count() > 0) return false;
+  for (size_t place = 0; place < turns.size(); ++place) {
+    if (!GoesOnAlike(*turns[place], results[place])) return false;
+  }
+  if (stage.SizesVary()) return false;
+  for (size_t place = 0; place < turns.size(); ++place) {
+    BatchTurn& turn = *turns[place];
+    absl::StatusOr<RunResult> result = std::move(results[place]);
+    Observe(turn.request, std::exchange(turn.stopwatch, Stopwatch()), result);
+    turn.request.series->Advance(*result);
+  }
+  return true;
 }
 
 void Scheduler::RunBatch(BatchTurn& leader, BatchGroup& group) {
@@ -129,20 +171,27 @@ void Scheduler::RunBatch(BatchTurn& leader, BatchGroup& group) {
   // A graph that batches has one stage.
   const std::vector<Shape>& shapes = leader.traits->output_shapes;
   Execution execution = JoinRequests(engine_, leader.plan, shapes, requests, members);
-  if (!execution.FindPlan()) return group.Forget(leader.plan);
-  TuneIfHot(execution);
-  if (const absl::Status status = execution.Run(CheckpointOf(leader)); !status.ok()) {
-    if (!IsOneMembersFault(status)) group.Avoid(leader.plan);
-    for (BatchTurn* turn : turns) {
-      turn->has_spoiled_state =
-          turn->request.donates && HasSpoiledState(status) && execution.uncopied_state_bytes() > 0;
+  for (int steps = 1;; ++steps) {
+    if (!execution.FindPlan()) return group.Forget(leader.plan);
+    TuneIfHot(execution);
+    const bool updates_in_place = execution.uncopied_state_bytes() > 0;
+    if (const absl::Status status = execution.Run(CheckpointOf(leader)); !status.ok()) {
+      if (!IsOneMembersFault(status)) group.Avoid(leader.plan);
+      for (BatchTurn* turn : turns) {
+        turn->has_spoiled_state = updates_in_place && turn->request.donates && HasSpoiledState(status);
+      }
+      return;
     }
-    return;
+    std::vector<RunResult> shares =
+        TakeShares(std::move(execution.result()), leader.plan, shapes, members);
+    if (!AdvanceSeries(turns, shares, execution.stage(), steps)) {
+      for (size_t place = 0; place < turns.size(); ++place)
+        turns[place]->result = std::move(shares[place]);
+      return;
+    }
+    auto [first, more] = JoinHostInputs(engine_.device(), leader.plan, requests, members);
+    execution.Restart(std::move(first), std::move(more));
   }
-  std::vector<RunResult> shares =
-      TakeShares(std::move(execution.result()), leader.plan, shapes, members);
-  for (size_t place = 0; place < turns.size(); ++place)
-    turns[place]->result = std::move(shares[place]);
 }
 
 Task<absl::Status> Scheduler::Plan(Execution& execution, Turn& turn) {

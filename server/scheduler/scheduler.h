@@ -67,8 +67,13 @@ class Scheduler {
  private:
   using Turn = FairQueue::Turn;
 
-  Task<absl::StatusOr<RunResult>> RunInTurn(const Caller& caller, const Request& request);
+  Task<absl::StatusOr<RunResult>> RunInTurn(const Caller& caller, const Request& request, Stopwatch& stopwatch);
+  void Observe(const Request& request, const Stopwatch& stopwatch, absl::StatusOr<RunResult>& result) const;
   Task<absl::StatusOr<RunResult>> RunAlone(BatchTurn& turn);
+  // After their last of `steps` steps. If all the turns can go on at once, makes their requests the
+  // next steps.
+  bool AdvanceSeries(std::span<BatchTurn* const> turns, std::span<RunResult> results,
+                     const Stage& stage, int steps);
   // Gives each member its result, unless the batch fails.
   void RunBatch(BatchTurn& leader, BatchGroup& group);
   // These two begin and end with the turn in a slot. The first gets the next stage its plan.

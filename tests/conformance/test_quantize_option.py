@@ -21,8 +21,8 @@ def rounded(weight, format_name):
     if format_name == "int4":
         least, greatest = groups.aminmax(dim=-1, keepdim=True)
         least, greatest = least.clamp(max=0), greatest.clamp(min=0)
-        scale = (greatest - least) / 15
-        zero = (-least / scale).round()
+        scale = ((greatest - least) / 15).to(weight.dtype).float()
+        zero = (-least / scale).round().clamp(max=15)
         steps = ((groups / scale).round() + zero).clamp(0, 15) - zero
     elif format_name == "int8":
         scale = groups.abs().amax(-1, keepdim=True) / 127

@@ -19,14 +19,16 @@ inline Pack<uint32_t, 8> DescribedRow(uint64_t descriptor, unsigned row) {
 }
 
 struct RunningProduct {
-  uint64_t a, b;
+  uint64_t a, b;  // The first is 0 if it is in registers.
   unsigned columns;
   uint64_t checksum;
 
   // Of one row of each factor; the four warps cover them all.
   uint64_t Checksum() const {
     uint64_t hash = 0;
-    for (const uint32_t word : DescribedRow(a, threadIdx.x % 64).at) hash = 31 * hash + word;
+    if (a != 0) {
+      for (const uint32_t word : DescribedRow(a, threadIdx.x % 64).at) hash = 31 * hash + word;
+    }
     for (const uint32_t word : DescribedRow(b, threadIdx.x % columns).at) hash = 31 * hash + word;
     return hash;
   }
@@ -42,21 +44,41 @@ template <int Pending>
 inline void WaitForProducts() {
   InFlight<RunningProduct>::Wait(Pending);
 }
-inline void Pin(float& /*sum*/) {}
+template <typename T>
+inline void Pin(T& /*value*/) {}
 
-template <typename T, int Columns>
-inline void StartProduct(float (&sum)[Columns / 8][4], uint64_t a, uint64_t b, int adds) {
+// `row_of_a` gives the 32 bytes of each of the warp's 16 rows.
+template <typename T, int Columns, typename Rows>
+inline void StartModelProduct(float (&sum)[Columns / 8][4], Rows row_of_a, RunningProduct product,
+                              bool adds) {
   const unsigned lane = threadIdx.x % 32;
   for (unsigned i = 0; i < Columns / 2; ++i) {
-    const auto row = DescribedRow(a, threadIdx.x % 128 / 32 * 16 + i / 2 % 2 * 8 + lane / 4);
-    const auto column = DescribedRow(b, i / 4 * 8 + lane % 4 * 2 + i % 2);
-    double total = adds != 0 ? sum[i / 4][i % 4] : 0;
+    const auto row = row_of_a(i / 2 % 2 * 8 + lane / 4);
+    const auto column = DescribedRow(product.b, i / 4 * 8 + lane % 4 * 2 + i % 2);
+    double total = adds ? sum[i / 4][i % 4] : 0;
     for (unsigned k = 0; k < 8; ++k) total += DotOfWords<T>(row.at[k], column.at[k]);
     sum[i / 4][i % 4] = static_cast<float>(total);
   }
-  RunningProduct product = {a, b, Columns, 0};
   product.checksum = product.Checksum();
   InFlight<RunningProduct>::Start(product);
+}
+
+template <typename T, int Columns>
+inline void StartProduct(float (&sum)[Columns / 8][4], uint64_t a, uint64_t b) {
+  const auto row_of_a = [&](unsigned row) { return DescribedRow(a, threadIdx.x % 128 / 32 * 16 + row); };
+  StartModelProduct<T, Columns>(sum, row_of_a, {a, b, Columns, 0}, true);
+}
+
+template <int Columns>
+inline void StartHeldProduct(float (&sum)[Columns / 8][4], const uint32_t (&a)[4], uint64_t b,
+                             int adds) {
+  const auto& lanes = FromAllLanes(Pack<uint32_t, 4>{{a[0], a[1], a[2], a[3]}});
+  const auto row_of_a = [&](unsigned row) {
+    Pack<uint32_t, 8> words;
+    for (unsigned k = 0; k < 8; ++k) words.at[k] = lanes.at[row % 8 * 4 + k % 4].at[row / 8 + k / 4 * 2];
+    return words;
+  };
+  StartModelProduct<float, Columns>(sum, row_of_a, {0, b, Columns, 0}, adds != 0);
 }
 
 }  // namespace kiln

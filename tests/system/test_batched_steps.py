@@ -9,9 +9,10 @@ import pytest
 import torch
 
 import kiln
+from tests.conformance import test_generation
 from tests.support.binaries import Server
 from tests.support.crowd import MAX_ROUNDS, Crowd
-from tests.support.decoders import BufferDecoder, Recurrent, Total
+from tests.support.decoders import VOCABULARY, BufferDecoder, Recurrent, Total
 from tests.support.tolerance import assert_same
 
 
@@ -108,5 +109,52 @@ def test_answers_join_and_leave_a_batch(crowd, tmp_path):
         futures = together(crowd, [partial(list, answer) for answer in answers])
         assert [future.result() for future in futures] == expected
         return all(answer.timings.batch_size >= 3 for answer in answers[:3])
+
+    until_batched(take_round)
+
+
+def test_a_failed_batch_leaves_the_others_caches_right(crowd, device, tmp_path):
+    """A GPU writes so large a cache where it lies, also in a batch and in its spare place."""
+    if device not in ("mocked", "cuda"):
+        pytest.skip("a batch would have to copy the cache, which is not worth it")
+
+    def decoder():
+        return BufferDecoder(capacity=1 << 13)
+
+    model = crowd.client.load(decoder().save(tmp_path / "m.pt2"), precision="exact")
+    sessions, taken = [(model.session(), decoder()) for _ in range(3)], []
+
+    def step(last_token):
+        taken.append(place := torch.arange(2) + 2 * len(taken))
+        inputs = [(torch.tensor([[len(taken), token]]), place) for token in (1, 2, last_token)]
+        calls = [partial(own.run, *x) for (own, _), x in zip(sessions, inputs, strict=True)]
+        futures = together(crowd, calls)
+        for future, (_, module), x in zip(futures, sessions, inputs, strict=True):
+            if x[0].max() < VOCABULARY:
+                assert_same(future.result().value, module(*x))
+        return futures
+
+    until_batched(lambda _: in_one_batch([x.result() for x in step(3)]))
+    with pytest.raises(kiln.KilnError, match="out of range"):
+        step(VOCABULARY)[-1].result()
+    taken.append(place := torch.arange(2) + 2 * len(taken))
+    for own, module in sessions[:2]:
+        assert_same(own(torch.tensor([[4, 5]]), place), module(torch.tensor([[4, 5]]), place))
+
+
+def test_a_short_answer_takes_a_longer_cache_to_join_a_batch(crowd, device):
+    test_generation.skip_on_the_emulator(device)
+    net, prompt = test_generation.build("llama"), test_generation.PROMPT
+    model = crowd.client.compile_generator(net, max_length=1024, precision="exact")
+    tokens = test_generation.expected("llama", 300)
+
+    def take_round(_):
+        with model.session() as long, model.session() as short:
+            list(long.generate(prompt + tokens[:279], max_new_tokens=1))
+            list(short.generate(prompt, max_new_tokens=1))
+            answers = [session.generate(max_new_tokens=20) for session in (long, short)]
+            futures = together(crowd, [partial(list, answer) for answer in answers])
+            assert [future.result() for future in futures] == [tokens[280:], tokens[1:21]]
+            return in_one_batch(answers)
 
     until_batched(take_round)

@@ -1,6 +1,7 @@
 #include "lowering/ir/eval/products.h"
 
 #include <algorithm>
+#include <cmath>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -166,6 +167,20 @@ Array MatMul(const MatMulOp& op, std::span<const Array> operands, const Shape& s
   const Array sums = Array::Allocate(ProductType(dtype), shape);
   MultiplyBatches(Cast(operands[0], sums.dtype), Cast(operands[1], sums.dtype), sums);
   return ApplyEpilogue(sums, op.epilogue, operands.subspan(2), dtype);
+}
+
+Array JoinSplitFactor(const Array& split) {
+  const Array parts = RowMajor(split);
+  Shape shape = parts.shape;
+  shape[shape.size() - 2] /= 2;
+  Array whole = Array::Allocate(DType::kF32, shape);
+  const int64_t depth = shape.back();
+  for (int64_t i = 0; i < whole.size(); ++i) {
+    const int64_t place = i % depth / 32 * 32 + i % 4 * 8 + i % 32 / 4;
+    const float* rounded = parts.values<float>() + i / depth * 2 * depth + place;
+    whole.values<float>()[i] = std::isnan(rounded[depth]) ? *rounded : *rounded + rounded[depth];
+  }
+  return whole;
 }
 
 Array Product(const Array& a, const Array& b, const Shape& shape) {

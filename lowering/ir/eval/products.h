@@ -15,6 +15,8 @@ Array MatMul(const MatMulOp& op, std::span<const Array> operands, const Shape& s
 Array MatMul(const MatMulOp& op, std::span<const Array> operands, const Shape& shape,
              const NarrowMatrix& narrow);
 Array Product(const Array& a, const Array& b, const Shape& shape);
+// Undoes what ProductOp::is_split describes.
+Array JoinSplitFactor(const Array& split);
 Array Conv(const ConvOp& op, std::span<const Array> operands, const Shape& shape);
 Array Attention(const AttentionOp& op, std::span<const Array> operands, const Shape& shape);
 

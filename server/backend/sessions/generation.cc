@@ -18,6 +18,8 @@ namespace kiln {
 namespace {
 
 constexpr int64_t kDefaultNewTokens = 256;
+// A cache may be so many times as large as it needs to be, for the sake of a batch.
+constexpr int64_t kMostSpareRoom = 8;
 
 absl::Status CheckSampling(const v1::GenerateRequest& message) {
   const auto refuse = [](const char* rule, auto value) {
@@ -57,28 +59,33 @@ HostTensor Integers(std::span<const int64_t> values, Shape shape) {
   return HostTensor::FromValues<int64_t>({DType::kI64, std::move(shape)}, values);
 }
 
+int64_t TokenOf(const RunResult& result) { return result.outputs[0].values<int64_t>()[0]; }
+
 }  // namespace
 
 // One call of Generate, which has its session's turn.
-class Sessions::Generation {
+class Sessions::Generation : private Series {
  public:
   Generation(Sessions& sessions, const Caller& caller, Session& session,
-             const v1::GenerateRequest& message, std::optional<uint64_t> seed)
+             const v1::GenerateRequest& message, std::optional<uint64_t> seed, const Send& send)
       : sessions_(sessions),
         caller_(caller),
         session_(session),
         message_(message),
+        send_(send),
+        sender_(send, sessions.token_writes_, sessions.threads_),
         signature_(session.graph->program->signature()),
         stop_(message.stop().begin(), message.stop().end()),
         max_new_tokens_(
             std::min(message.has_max_new_tokens() ? message.max_new_tokens() : kDefaultNewTokens,
                      Decoder::kMostTokens)),
+        seed_(seed),
         random_(seed                            ? *seed
                 : session.options.deterministic ? 0
                                                 : std::random_device()()) {
     std::ranges::sort(stop_);
     request_.options = session.options;
-    request_.seed = seed;
+    request_.series = this;
     request_.inputs.resize(kFirstFixedInput);
     request_.on_device.resize(kFirstFixedInput);
   }
@@ -108,6 +115,7 @@ class Sessions::Generation {
           co_await sessions_.scheduler_.OnHost(Scheduler::HostWork::kCompile, caller_, work, find));
     }
     decoder_ = *limited;
+    decoder_key_ = key;
     co_return absl::OkStatus();
   }
 
@@ -138,20 +146,21 @@ class Sessions::Generation {
   }
 
   // Sends the answer so far, if this is a repeat, and then the rest.
-  Task<absl::Status> Answer(Sequence& sequence, const Send& send) {
+  Task<absl::Status> Answer(Sequence& sequence) {
+    sequence_ = &sequence;
     KILN_CO_RETURN_IF_ERROR(Reserve(sequence.answer_start));
-    TokenSender sender(send, sessions_.threads_);
-    v1::GenerateResponse reply;
-    absl::Status status = co_await AddTokens(sequence, sender, reply);
-    status.Update(co_await sender.Flush());
+    absl::Status status = co_await AddTokens(sequence);
+    status.Update(co_await sender_.Flush());
     KILN_CO_RETURN_IF_ERROR(status);
+    v1::GenerateResponse reply;
+    reply.mutable_tokens()->Add(sequence.tokens.begin() + sent_, sequence.tokens.end());
     reply.set_finish_reason(FinishReasonOf(sequence));
     reply.set_device(sessions_.engine_.device().name());
     reply.set_request_id(caller_.request_id);
     EncodeTimings(totals_, *reply.mutable_timings());
     reply.mutable_timings()->set_total_us(stopwatch_.elapsed_us());
     ReleaseSpareRoom();
-    co_return co_await send(reply);
+    co_return co_await send_(reply);
   }
 
   void ReleaseSpareRoom() {
@@ -160,18 +169,38 @@ class Sessions::Generation {
   }
 
  private:
-  // Leaves the last tokens for `reply`.
-  Task<absl::Status> AddTokens(Sequence& sequence, TokenSender& sender, v1::GenerateResponse& reply) {
-    auto unsent = static_cast<size_t>(sequence.answer_start);
-    random_.discard(sequence.tokens.size() - unsent);
+  // Leaves the last token unsent, to go with the reason for ending.
+  Task<absl::Status> AddTokens(Sequence& sequence) {
+    sent_ = sequence.answer_start;
+    random_.discard(std::ssize(sequence.tokens) - sent_);
     while (FinishReasonOf(sequence) == v1::FINISH_REASON_UNSPECIFIED) {
-      KILN_CO_RETURN_IF_ERROR(sender.Add(std::span(sequence.tokens).subspan(unsent)));
-      unsent = sequence.tokens.size();
+      KILN_CO_RETURN_IF_ERROR(SendNewTokens());
       KILN_CO_ASSIGN_OR_RETURN(const int64_t token, co_await NextToken(sequence));
       sequence.tokens.push_back(token);
     }
-    for (; unsent < sequence.tokens.size(); ++unsent) reply.add_tokens(sequence.tokens[unsent]);
     co_return absl::OkStatus();
+  }
+
+  absl::Status SendNewTokens() {
+    const std::span tokens(sequence_->tokens);
+    return sender_.Add(tokens.subspan(std::exchange(sent_, std::ssize(tokens))));
+  }
+
+  bool GoesOnAlike(const RunResult& result) const override {
+    const int64_t length = std::ssize(sequence_->tokens);
+    const Chunk next = NextChunk(decoder_, length, length + 1, sequence_->cache_size);
+    return request_.has_later_step && !step_.is_first && sequence_->position + 1 == length &&
+           next.cache_size == sequence_->cache_size &&
+           !std::ranges::binary_search(stop_, TokenOf(result));
+  }
+
+  void Advance(const RunResult& result) override {
+    ++sequence_->position;
+    sequence_->tokens.push_back(TokenOf(result));
+    AddToTotals(result);
+    SendNewTokens().IgnoreError();  // A write fails only if the caller has gone, which ends the run.
+    request_.inputs[kSamplingInput] = NextSamplingValues();
+    SetTokens(*sequence_, 1);
   }
 
   absl::Status ReadFixedInputs(google::protobuf::RepeatedPtrField<v1::Tensor>& inputs) {
@@ -244,7 +273,8 @@ class Sessions::Generation {
     const int64_t most = std::min(answer_start + max_new_tokens_, decoder_.capacity);
     const int64_t size = std::max(most, CacheSizeFor(decoder_, most));
     const int64_t bytes = StateBytes(signature_, CacheTypes(signature_, decoder_, size));
-    return session_.charge.Set(std::max(bytes, BytesOf(session_.state)));
+    reserved_bytes_ = std::max(bytes, BytesOf(session_.state));
+    return session_.charge.Set(reserved_bytes_);
   }
 
   v1::FinishReason FinishReasonOf(const Sequence& sequence) const {
@@ -260,18 +290,34 @@ class Sessions::Generation {
   // Each chunk waits its turn for the device, so other callers' tokens come in between.
   Task<absl::StatusOr<int64_t>> NextToken(Sequence& sequence) {
     request_.inputs[kSamplingInput] = NextSamplingValues();
-    const int64_t length = std::ssize(sequence.tokens);
     while (true) {
-      const Chunk chunk = NextChunk(decoder_, sequence.position, length, sequence.cache_size);
+      Chunk chunk =
+          NextChunk(decoder_, sequence.position, std::ssize(sequence.tokens), sequence.cache_size);
+      chunk.cache_size = JoinLargerCaches(sequence, chunk.cache_size);
       KILN_CO_RETURN_IF_ERROR(co_await SizeCaches(sequence, chunk.cache_size));
-      const Request request = RequestFor(sequence, chunk);
-      absl::StatusOr<RunResult> result = co_await sessions_.scheduler_.Run(caller_, request);
+      SetStep(sequence, chunk);
+      absl::StatusOr<RunResult> result = co_await sessions_.scheduler_.Run(caller_, request_);
+      request_.inputs.resize(fixed_inputs_end_);
+      request_.on_device.resize(fixed_inputs_end_);
       if (!result.ok()) co_return sessions_.Failed(session_, result.status());
       session_.state = std::move(result->state);
       sequence.position += chunk.tokens;
       AddToTotals(*result);
-      if (sequence.position == length) co_return result->outputs[0].values<int64_t>()[0];
+      if (sequence.position == std::ssize(sequence.tokens)) co_return TokenOf(*result);
     }
+  }
+
+  // Gives `size`, or that of a running answer which is worth the memory and fits the quota.
+  int64_t JoinLargerCaches(const Sequence& sequence, int64_t size) {
+    if (decoder_.layout != Decoder::Layout::kSlots || session_.options.deterministic) return size;
+    const int64_t needed = CacheSizeFor(decoder_, std::ssize(sequence.tokens));
+    if (std::exchange(needed_size_, needed) != needed) {
+      size_in_use_ = sessions_.cache_sizes_.Add(decoder_key_, needed);
+    }
+    const int64_t larger = sessions_.cache_sizes_.Largest(decoder_key_, kMostSpareRoom * needed);
+    if (larger <= size) return size;
+    const int64_t bytes = StateBytes(signature_, CacheTypes(signature_, decoder_, larger));
+    return session_.charge.Set(std::max(bytes, reserved_bytes_)).ok() ? larger : size;
   }
 
   Task<absl::Status> SizeCaches(Sequence& sequence, int64_t size) {
@@ -296,7 +342,7 @@ class Sessions::Generation {
     co_return absl::OkStatus();
   }
 
-  Request RequestFor(const Sequence& sequence, Chunk chunk) {
+  void SetStep(const Sequence& sequence, Chunk chunk) {
     const DecoderStep step{
         .cache_size = chunk.cache_size,
         .takes_one_token = chunk.tokens == 1,
@@ -310,19 +356,22 @@ class Sessions::Generation {
                                    DecoderStepProgram(session_.graph->program, decoder_, step));
       step_ = step;
     }
-    Request request = request_;
-    request.inputs[kTokensInput] = Integers(
-        std::span(sequence.tokens).subspan(sequence.position, chunk.tokens), {chunk.tokens});
-    request.inputs[kPositionInput] = Integers({&sequence.position, 1}, {});
-    if (request.seed) *request.seed += sequence.position;  // For the program's own random numbers.
-    AddDeviceInputs(session_.state, request);
-    request.donates =
+    fixed_inputs_end_ = request_.inputs.size();
+    AddDeviceInputs(session_.state, request_);
+    request_.donates =
         decoder_.layout != Decoder::Layout::kExact && decoder_.layout != Decoder::Layout::kPadded;
+    request_.has_earlier_step = request_.has_later_step;
+    SetTokens(sequence, chunk.tokens);
+  }
+
+  void SetTokens(const Sequence& sequence, int64_t count) {
+    request_.inputs[kTokensInput] =
+        Integers(std::span(sequence.tokens).subspan(sequence.position, count), {count});
+    request_.inputs[kPositionInput] = Integers({&sequence.position, 1}, {});
+    if (seed_) request_.seed = *seed_ + sequence.position;  // For the program's own random numbers.
     const int64_t length = std::ssize(sequence.tokens) + 1;
-    request.has_earlier_step = has_later_step_;
-    request.has_later_step = has_later_step_ = step.takes_one_token && length < decoder_.capacity &&
-                                               length - sequence.answer_start < max_new_tokens_;
-    return request;
+    request_.has_later_step =
+        count == 1 && length < decoder_.capacity && length - sequence.answer_start < max_new_tokens_;
   }
 
   HostTensor NextSamplingValues() {
@@ -350,15 +399,24 @@ class Sessions::Generation {
   const Caller& caller_;
   Session& session_;
   const v1::GenerateRequest& message_;
+  const Send& send_;
+  TokenSender sender_;
   const Signature& signature_;
   std::vector<int64_t> stop_;  // Sorted.
   const int64_t max_new_tokens_;
+  const std::optional<uint64_t> seed_;
   std::mt19937_64 random_;  // One draw for each token, whatever it is batched with.
   const Stopwatch stopwatch_;
   Decoder decoder_;
-  Request request_;  // With the fixed inputs, and the graph for `step_`.
+  std::string decoder_key_;
+  int64_t reserved_bytes_ = 0;
+  int64_t needed_size_ = 0;  // Of the caches, as `size_in_use_` counts it.
+  std::shared_ptr<void> size_in_use_;
+  Sequence* sequence_ = nullptr;
+  int64_t sent_ = 0;  // Of its tokens.
+  Request request_;  // With the graph for `step_`. It has the state only while it runs.
+  size_t fixed_inputs_end_ = 0;
   DecoderStep step_;
-  bool has_later_step_ = false;  // As the last request said.
   RunResult totals_;
 };
 
@@ -380,13 +438,13 @@ Task<absl::Status> Sessions::Generate(const Caller& caller, const Request& reque
     fingerprint = absl::HashOf(message.SerializeAsString());
     KILN_CO_ASSIGN_OR_RETURN(repeats, IsRepeatedStep(*session, message.step(), fingerprint));
   }
-  Generation generation(*this, caller, *session, message, request.seed);
+  Generation generation(*this, caller, *session, message, request.seed, send);
   KILN_CO_RETURN_IF_ERROR(co_await generation.Prepare(*message.mutable_inputs()));
   if (!repeats) KILN_CO_RETURN_IF_ERROR(generation.Accept());
   session->last_fingerprint = fingerprint;
   std::optional<Sequence>& sequence = session->sequence;
   if (!sequence) co_return absl::AbortedError("that step of the session was a plain run");
-  const absl::Status status = co_await generation.Answer(*sequence, send);
+  const absl::Status status = co_await generation.Answer(*sequence);
   generation.ReleaseSpareRoom();
   co_return status;
 }

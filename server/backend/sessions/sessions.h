@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "server/backend/sessions/cache_sizes_in_use.h"
 #include "server/backend/sessions/session_table.h"
 #include "server/backend/sessions/token_sender.h"
 #include "server/runtime/once_cache.h"
@@ -84,6 +85,8 @@ class Sessions {
   SessionTable table_;
   FairQueue turns_;  // It limits nothing but a session's steps, which go one at a time.
   OnceCache<const Decoder> decoders_;
+  CacheSizesInUse cache_sizes_;
+  Strand token_writes_{threads_};
 };
 
 // FAILED_PRECONDITION, with advice, if the graph can run only in a session.

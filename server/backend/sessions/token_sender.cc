@@ -25,7 +25,7 @@ Task<absl::Status> TokenSender::Flush() {
 }
 
 Task<absl::Status> TokenSender::WriteUnsent() {
-  co_await threads_.Enter();
+  co_await writes_.Enter();
   v1::GenerateResponse message;
   {
     const std::lock_guard lock(mutex_);

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "kiln/v1/service.pb.h"
+#include "server/base/strand.h"
 #include "server/base/task.h"
 #include "server/base/thread_pool.h"
 
@@ -19,7 +20,8 @@ using SendTokens = std::function<Task<absl::Status>(const v1::GenerateResponse&)
 class TokenSender {
  public:
   // The references outlive it.
-  TokenSender(const SendTokens& send, ThreadPool& threads) : send_(send), threads_(threads) {}
+  TokenSender(const SendTokens& send, Strand& writes, ThreadPool& threads)
+      : send_(send), writes_(writes), threads_(threads) {}
 
   // Gives the error of an earlier write, if one has failed.
   absl::Status Add(std::span<const int64_t> tokens);
@@ -30,6 +32,7 @@ class TokenSender {
   void EndWriting(const absl::Status& status);
 
   const SendTokens& send_;
+  Strand& writes_;
   ThreadPool& threads_;
   std::mutex mutex_;
   v1::GenerateResponse unsent_;

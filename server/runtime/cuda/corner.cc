@@ -44,4 +44,19 @@ absl::Status CopyCorner(std::byte* to, const TensorType& planned, const DeviceTe
   return absl::OkStatus();
 }
 
+absl::Status CopyOutCorner(std::byte* to, const Shape& shape, const std::byte* from,
+                           const TensorType& whole, cudaStream_t stream) {
+  const Corner corner(whole, shape);
+  for (int64_t i = 0; i < corner.stretch_count(); i += corner.stretches_per_plane()) {
+    const Transfer first = corner.Stretch(i, from, to);
+    KILN_RETURN_IF_CUDA_ERROR(
+        corner.stretches_per_plane() == 1
+            ? cudaMemcpyAsync(first.to, first.from, first.bytes, cudaMemcpyDeviceToDevice, stream)
+            : cudaMemcpy2DAsync(first.to, first.bytes, first.from,
+                                corner.Stretch(i + 1, from, to).from - first.from, first.bytes,
+                                corner.stretches_per_plane(), cudaMemcpyDeviceToDevice, stream));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace kiln::cuda

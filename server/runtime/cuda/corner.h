@@ -45,5 +45,8 @@ class Corner {
 // Copies the leading corner that two dense tensors of one rank have in common.
 absl::Status CopyCorner(std::byte* to, const TensorType& planned, const DeviceTensor& from,
                         cudaStream_t stream);
+// The same for a corner that fills `to`.
+absl::Status CopyOutCorner(std::byte* to, const Shape& shape, const std::byte* from,
+                           const TensorType& whole, cudaStream_t stream);
 
 }  // namespace kiln::cuda

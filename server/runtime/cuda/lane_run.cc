@@ -383,61 +383,69 @@ absl::StatusOr<DeviceTensor> LaneRun::Keep(const plan::Operand& operand, const S
   if (whole && kept_.contains(operand.buffer())) {
     return DeviceTensor{bounds, kept_[operand.buffer()]};
   }
-  return Copied(loaded_.Address(operand, context_, moved_), bounds, shape,
-                whole ? operand.buffer() : -1);
-}
-
-absl::StatusOr<DeviceTensor> LaneRun::KeepShare(const Share& share, const TensorType& bounds,
-                                                const Shape& shape) {
-  if (shape == bounds.shape) return DeviceTensor{bounds, share};
-  return Copied(share.get(), bounds, shape);
-}
-
-absl::StatusOr<DeviceTensor> LaneRun::KeepState(int output) {
-  const plan::Output& result = loaded_.plan.outputs(output);
-  KILN_ASSIGN_OR_RETURN(const Shape shape, RealShape(result));
-  if (BufferOf(result.tensor()).has_table()) {
-    return KeepShare(SharesOf(result.tensor())[0], TypeOf(result.tensor()), shape);
-  }
-  const int input = InputUpdatedBy(output);
-  const DeviceTensor* donated = input < 0 ? nullptr : inputs_.OnDevice(input);
-  if (donated != nullptr &&
-      donated->data.get() == loaded_.Address(result.tensor(), context_, moved_)) {
-    return DeviceTensor{{donated->type.dtype, shape}, donated->data};
-  }
-  return Copied(loaded_.Address(result.tensor(), context_, moved_), TypeOf(result.tensor()), shape);
-}
-
-absl::StatusOr<DeviceTensor> LaneRun::KeepShareOfState(int output, size_t request) {
-  const DeviceRows& batch = *inputs_.device_rows;
-  const plan::Operand& joined = loaded_.plan.outputs(output).tensor();
-  const Shape& shape = batch.members[request].state_shapes[output - FirstStateOutput()];
-  TensorType share = batch.ShareOf(TypeOf(joined));
-  if (shape.empty()) share.shape.clear();
-  if (BufferOf(joined).has_table()) return KeepShare(SharesOf(joined)[request], share, shape);
-  return Copied(loaded_.Address(joined, context_) + request * ByteSize(share), share, shape);
-}
-
-absl::StatusOr<DeviceTensor> LaneRun::Copied(const std::byte* from, const TensorType& bounds,
-                                             const Shape& shape, int buffer) {
   const TensorType type = {bounds.dtype, shape};
-  KILN_ASSIGN_OR_RETURN(const DeviceBytes memory, gpu_.memory.Allocate(ByteSize(type), kKeeping));
+  KILN_ASSIGN_OR_RETURN(const DeviceBytes memory,
+                        AllocateKept(ByteSize(type), whole ? operand.buffer() : -1));
+  KILN_RETURN_IF_ERROR(CopyOutCorner(memory.get(), shape, loaded_.Address(operand, context_, moved_),
+                                     bounds, context_.stream));
+  return DeviceTensor{type, memory};
+}
+
+absl::StatusOr<DeviceBytes> LaneRun::AllocateKept(int64_t bytes, int buffer) {
+  KILN_ASSIGN_OR_RETURN(const DeviceBytes memory, gpu_.memory.Allocate(bytes, kKeeping));
   // Even one that serves no other result is held until its copy has ended.
   kept_[buffer >= 0 ? buffer : -1 - static_cast<int>(kept_.size())] = memory;
   lane_->has_finished = false;
-  const Corner corner(bounds, shape);
-  for (int64_t i = 0; i < corner.stretch_count(); i += corner.stretches_per_plane()) {
-    const Transfer first = corner.Stretch(i, from, memory.get());
-    KILN_RETURN_IF_CUDA_ERROR(
-        corner.stretches_per_plane() == 1
-            ? cudaMemcpyAsync(first.to, first.from, first.bytes, cudaMemcpyDeviceToDevice,
-                              context_.stream)
-            : cudaMemcpy2DAsync(first.to, first.bytes, first.from,
-                                corner.Stretch(i + 1, from, memory.get()).from - first.from,
-                                first.bytes, corner.stretches_per_plane(), cudaMemcpyDeviceToDevice,
-                                context_.stream));
+  return memory;
+}
+
+// What has not been updated where it lies is copied into one allocation: a decoder has dozens of
+// caches, and each allocation takes as long as a small run.
+absl::Status LaneRun::KeepState(size_t request, std::span<const TensorType> bounds,
+                                std::vector<DeviceTensor>& state) {
+  struct Copy {
+    size_t place;
+    const std::byte* from;
+    int64_t offset;
+  };
+  const DeviceRows* const batch = inputs_.device_rows;
+  std::vector<Copy> copies;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < bounds.size(); ++i) {
+    const int index = FirstStateOutput() + static_cast<int>(i);
+    const plan::Output& output = loaded_.plan.outputs(index);
+    DeviceTensor& tensor = state.emplace_back(DeviceTensor{{bounds[i].dtype}});
+    if (batch != nullptr) {
+      tensor.type.shape = (*batch->members[request].state_shapes)[i];
+    } else {
+      KILN_ASSIGN_OR_RETURN(tensor.type.shape, RealShape(output));
+    }
+    const std::byte* from = nullptr;
+    if (BufferOf(output.tensor()).has_table()) {
+      const Share& share = SharesOf(output.tensor())[request];
+      from = share.get();
+      if (tensor.type.shape == bounds[i].shape) tensor.data = share;
+    } else {
+      from = loaded_.Address(output.tensor(), context_, moved_) + request * ByteSize(bounds[i]);
+      const int input = InputUpdatedBy(index);
+      const DeviceTensor* donated = input < 0 ? nullptr : inputs_.OnDevice(input);
+      if (donated != nullptr && donated->data.get() == from) tensor.data = donated->data;
+    }
+    if (tensor.data != nullptr) continue;
+    copies.push_back({i, from, bytes});
+    bytes += RoundUp(ByteSize(tensor.type), kBufferAlignment);
   }
-  return DeviceTensor{type, memory};
+  if (copies.empty()) return absl::OkStatus();
+  KILN_ASSIGN_OR_RETURN(const DeviceBytes memory, AllocateKept(bytes));
+  for (const Copy& copy : copies) {
+    DeviceTensor& tensor = std::span(state).last(bounds.size())[copy.place];
+    tensor.data = {memory, memory.get() + copy.offset};
+    // In a batch, a scalar has a share of one element.
+    const TensorType& whole = tensor.type.shape.empty() ? tensor.type : bounds[copy.place];
+    KILN_RETURN_IF_ERROR(CopyOutCorner(memory.get() + copy.offset, tensor.type.shape, copy.from,
+                                       whole, context_.stream));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<StageOutputs> LaneRun::TakeOutputs() try {
@@ -446,11 +454,15 @@ absl::StatusOr<StageOutputs> LaneRun::TakeOutputs() try {
     KILN_ASSIGN_OR_RETURN(outputs.carried.emplace_back(), Keep(operand, TypeOf(operand).shape));
   }
   const DeviceRows* const batch = inputs_.device_rows;
-  for (size_t request = 0; request < (batch ? batch->members.size() : 1); ++request) {
-    for (int index = FirstStateOutput(); index < loaded_.plan.outputs_size(); ++index) {
-      KILN_ASSIGN_OR_RETURN(outputs.state.emplace_back(),
-                            batch ? KeepShareOfState(index, request) : KeepState(index));
-    }
+  std::vector<TensorType> bounds;  // Of one request's state.
+  for (int index = FirstStateOutput(); index < loaded_.plan.outputs_size(); ++index) {
+    TensorType whole = TypeOf(loaded_.plan.outputs(index).tensor());
+    bounds.push_back(batch != nullptr ? batch->ShareOf(std::move(whole)) : std::move(whole));
+  }
+  const size_t requests = batch != nullptr ? batch->members.size() : 1;
+  outputs.state.reserve(requests * bounds.size());
+  for (size_t request = 0; request < requests; ++request) {
+    KILN_RETURN_IF_ERROR(KeepState(request, bounds, outputs.state));
   }
   std::vector<Transfer> downloads;
   for (int index = 0; index < FirstStateOutput(); ++index) {

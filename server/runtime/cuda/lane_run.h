@@ -78,13 +78,11 @@ class LaneRun {
   absl::StatusOr<Shape> RealShape(const plan::Output& output) const;
   absl::StatusOr<HostTensor> TakeOutput(int index, std::vector<Transfer>& downloads);
   absl::StatusOr<DeviceTensor> Keep(const plan::Operand& operand, const Shape& shape);
-  // If it is all of a `buffer`, other results in that buffer share the copy.
-  absl::StatusOr<DeviceTensor> Copied(const std::byte* from, const TensorType& bounds,
-                                      const Shape& shape, int buffer = -1);
-  absl::StatusOr<DeviceTensor> KeepShare(const Share& share, const TensorType& bounds,
-                                         const Shape& shape);
-  absl::StatusOr<DeviceTensor> KeepState(int output);
-  absl::StatusOr<DeviceTensor> KeepShareOfState(int output, size_t request);
+  // If it is for all of a `buffer`, other results in that buffer share it.
+  absl::StatusOr<DeviceBytes> AllocateKept(int64_t bytes, int buffer = -1);
+  // Adds one request's state, which has these `bounds`.
+  absl::Status KeepState(size_t request, std::span<const TensorType> bounds,
+                         std::vector<DeviceTensor>& state);
 
   Gpu& gpu_;
   const LoadedPlan& loaded_;

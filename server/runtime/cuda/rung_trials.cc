@@ -15,7 +15,7 @@
 namespace kiln::cuda {
 namespace {
 
-// No trial starts later than this.
+// Past this, only the rivals that won outright are tried.
 constexpr std::chrono::seconds kTrialTime(20);
 constexpr double kPlanMustBeatBy = 0.995;
 
@@ -27,6 +27,18 @@ struct Trial {
 
   double total_us() const { return std::reduce(step_us.begin(), step_us.end()); }
 };
+
+// A loop's body is timed for one turn. A loop with a condition is taken to run for some.
+void CountTurns(const plan::Plan& plan, std::vector<double>& step_us) {
+  constexpr int64_t kSomeTurns = 16;
+  for (int index = 0; index < plan.steps_size(); ++index) {
+    const plan::Step& step = plan.steps(index);
+    const int64_t most = step.loop().max_turns();
+    const int64_t turns = step.reads().empty() ? most : std::min(most, kSomeTurns);
+    for (double& time : std::span(step_us).subspan(index + 1, step.loop().body_steps()))
+      time *= static_cast<double>(turns);
+  }
+}
 
 class Trials {
  public:
@@ -61,7 +73,8 @@ class Trials {
   absl::Status Time(Trial& trial) {
     trial.contests.clear();
     KILN_ASSIGN_OR_RETURN(const LaneRun run, LaneRun::Begin(gpu_, trial.loaded, sample_));
-    KILN_ASSIGN_OR_RETURN(trial.step_us, TimeSteps(trial.loaded, run.context()));
+    KILN_ASSIGN_OR_RETURN(trial.step_us, TimeSteps(gpu_, trial.loaded, run.context()));
+    CountTurns(trial.loaded.plan, trial.step_us);
     LogDebug(absl::StrFormat("with %d kinds of generated product, the plan takes %.1f us",
                              trial.generated.size(), trial.total_us()));
     return absl::OkStatus();
@@ -81,9 +94,11 @@ class Trials {
     KILN_RETURN_IF_ERROR(TuneAndTime(all));
     const auto additions =
         PromisingRivals(best_.loaded.plan, best_.step_us, all.loaded.plan, all.step_us);
-    for (std::set<std::string> generated : additions) {
+    for (size_t i = 0; i < additions.size(); ++i) {
+      std::set<std::string> generated = additions[i];
       generated.insert(best_.generated.begin(), best_.generated.end());
-      if (generated == all.generated || std::chrono::steady_clock::now() > deadline_) break;
+      const bool is_late = i > 0 && std::chrono::steady_clock::now() > deadline_;
+      if (generated == all.generated || is_late) break;
       KILN_ASSIGN_OR_RETURN(Trial trial, Compile(generated));
       KILN_RETURN_IF_ERROR(TuneAndTime(trial));
       KeepIfFaster(std::move(trial));

@@ -63,7 +63,7 @@ std::vector<Trial> TrialsFor(const plan::Plan& plan, const plan::Step& step) {
     const auto keys = static_cast<float>(step.reads(1).shape(1));
     return {{.values = {{kZero, kSigns, kSigns, kZero}}, .absolute = 0.25F / keys},
             {.values = {{Values{-8, 8}, kSigns, kSigns, kSigns}},
-             .absolute = 2 * Rounding(DTypeOf(step.writes(0)))}};
+             .absolute = 2 * Rounding(DTypeOf(step.reads(0)))}};
   }
   if (IsLibraryStep(step))
     return {{.values = {{kSigns, kSigns, kSigns, kSigns}}, .absolute = 0.25}};

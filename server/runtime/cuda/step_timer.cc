@@ -115,7 +115,6 @@ absl::Status Race(Gpu& gpu, std::vector<Runner>& runners) {
     }
     if (round + 1 != kScreeningRounds) continue;
     const double best = std::ranges::min_element(runners, {}, &Runner::best_time)->best_time();
-    if (getenv("KILN_TEMP") != nullptr) { std::string all; for (const Runner& r : runners) absl::StrAppendFormat(&all, " %d:%.2f", r.place, r.best_time() / runners[0].best_time()); LogDebug("screened" + all); }  // KILN_TEMP
     std::erase_if(runners, [&](const Runner& runner) {
       return runner.place != 0 && runner.best_time() > kNearBest * best;
     });

@@ -51,6 +51,7 @@ TEST_F(ControlStepsTest, ATurnOfAnLstmIsAProductAndOneKernel) {
   Finish({Lstm(5, 8, 32)});
   EXPECT_THAT(Body(), ElementsAre(StartsWith("gemm"), StartsWith("pointwise[256]")));
   EXPECT_EQ(Steps().size(), 5);
+  request_.target.multiprocessors = 1;  // With more, so small a step would be spread thinly.
   EXPECT_THAT(Plan().kernels(1).source(), HasSubstr("Store<4>"));
   for (const Tier tier : {Tier::kGeneric, Tier::kTuned}) {
     request_.tier = tier;

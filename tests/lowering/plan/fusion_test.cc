@@ -226,5 +226,12 @@ TEST_F(PlanTest, SmallStepsThatAreIndependentShareALaunch) {
   EXPECT_EQ(Run(), absl::OkStatus());
 }
 
+TEST_F(PlanTest, ThreadsGoAlongTheRowsThatASumLooksUp) {
+  const Value ids = Slice(Placeholder({4096, 1000}, DType::kI64), 1, 0, 20);
+  const Value rows = Take(Weight({100, 64}), 0, ids, ir::IndexPolicy::kClamp);
+  Finish({Reduce(rows, ir::Combiner::kSum, {1})});
+  EXPECT_THAT(Plan().kernels(0).source(), HasSubstr("Load<4>"));
+}
+
 }  // namespace
 }  // namespace kiln

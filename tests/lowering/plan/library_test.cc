@@ -213,6 +213,8 @@ INSTANTIATE_TEST_SUITE_P(
                     AttentionCase{DType::kBF16, 1, 65, 40, false, DType::kBF16},
                     AttentionCase{DType::kF16, 20, 40, 200, true, {}},
                     AttentionCase{DType::kF32, 3, 150, 16, false, {}},
+                    AttentionCase{DType::kBF16, 1, 530, 24, false, DType::kBool},
+                    AttentionCase{DType::kF32, 11, 270, 16, false, DType::kBool},
                     AttentionCase{DType::kF32, 35, 50, 24, true, DType::kBool}));
 
 TEST_F(LibraryTest, AttentionReadsNoKeyOutsideASlidingWindow) {
@@ -240,8 +242,8 @@ TEST_F(LibraryTest, ADecodingStepReadsEachCachedHeadOnceAndInPlace) {
   Finish({Attention(Input({1, 1, 6, 16}, DType::kF16), k, v, builder_.Iota(512) <= position,
                     {.scale = 0.2})});
   request_.tier = Tier::kTuned;
-  EXPECT_THAT(Steps(), ElementsAre(StartsWith("rows[1, 512]"), StartsWith("attention")));
-  EXPECT_EQ(Plan().steps(1).launch().blocks(), 2);
+  EXPECT_THAT(Steps(), ElementsAre(StartsWith("rows[1, 512]"), StartsWith("attention"), "merge of attention's 8 parts"));
+  EXPECT_EQ(Plan().steps(1).launch().blocks(), 2 * 8);
   EXPECT_EQ(Run(), absl::OkStatus());
 }
 

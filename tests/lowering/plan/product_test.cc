@@ -141,7 +141,9 @@ TEST_F(ProductTest, SplitFloat32IsAsAccurateAsPlainSumsAtAnyMagnitude) {
     return numbers;
   };
   std::vector<float> a = matrix(row_scales);
-  const std::vector<float> b = matrix(column_scales);
+  std::vector<float> b = matrix(column_scales);
+  b[5 * kDepth + 37] = -kInfinite;
+  for (int k = 0; k < kDepth; ++k) b[6 * kDepth + k] *= 1e-37F;
   a[4 * kDepth + 7] = kInfinite;
   a[5 * kDepth + 9] = kInfinite - kInfinite;
   for (int k = 0; k < kDepth; ++k) a[6 * kDepth + k] *= std::exp2(static_cast<float>(k % 80 - 40));
@@ -149,7 +151,7 @@ TEST_F(ProductTest, SplitFloat32IsAsAccurateAsPlainSumsAtAnyMagnitude) {
       Input(HostTensor::FromValues<float>({DType::kF32, {8, kDepth}}, a)),
       Transpose(Input(HostTensor::FromValues<float>({DType::kF32, {12, kDepth}}, b)), 0, 1))});
   GenerateAll();
-  ASSERT_THAT(Steps(), ElementsAre(StartsWith("product float32")));
+  ASSERT_THAT(Steps().back(), StartsWith("product float32"));
   const std::vector<HostTensor> outputs = Outputs();
   const std::span<const float> got = outputs.at(0).values<float>();
   for (int i = 0; i < 8 * 12; ++i) {
@@ -167,6 +169,22 @@ TEST_F(ProductTest, SplitFloat32IsAsAccurateAsPlainSumsAtAnyMagnitude) {
       EXPECT_THAT(got[i], testing::NanSensitiveFloatEq(static_cast<float>(sum))) << i;
     }
   }
+}
+
+TEST_F(ProductTest, AFloat32WeightIsSplitAheadOfTime) {
+  Finish({Tanh(Linear(Input({140, 270}), 150))});
+  GenerateAll(/*multiprocessors=*/2);
+  EXPECT_THAT(Steps(), ElementsAre(HasSubstr("[1, 140, 288] x [1, 288, 150]")));
+  EXPECT_THAT(Source(), Not(HasSubstr("tile.Put")));
+  EXPECT_EQ(Run(), absl::OkStatus());
+}
+
+TEST_F(ProductTest, AQuantizedWeightIsSplitAsItIsUnpacked) {
+  const Value weight = Cast(Weight({70, 270}, DType::kI8, 40), DType::kF32) * Weight({70, 1});
+  Finish({MatMul(Input({70, 270}), Transpose(weight, 0, 1))});
+  GenerateAll();
+  EXPECT_THAT(Source(), HasSubstr("tile.PutParts"));
+  EXPECT_EQ(Run(), absl::OkStatus());
 }
 
 TEST_F(ProductTest, OnlyWhatTheTemplateCanDoAsWellHasARival) {

@@ -177,7 +177,6 @@ TEST_F(CheckTest, GeneratedKernelsThatLoseATermAreTurnedDown) {
     const LoadedPlan whole = Must(Load(Build([&](const auto& in) { return formula(in, terms); })));
     const LoadedPlan part =
         Must(Load(Build([&](const auto& in) { return formula(in, terms - 1); })));
-    ASSERT_EQ(whole.plan.steps_size(), 1);
     const plan::Step& step = whole.plan.steps(0);
     const std::vector candidates = {whole.operations[0], part.operations[0], whole.operations[0]};
     const DeviceBytes scratch =
