@@ -70,7 +70,7 @@ class Figures:
                 raise TimeoutError(f"the server still compiles after {TUNING_S} s")
 
     def gap_us(self, digest: str) -> tuple[float, list[int]]:
-        """The median time between tokens, and the prompt with its answer."""
+        """The mean time between tokens, and the prompt with its answer."""
         model, prompt = self.client.load(digest), self.prompt(self.lengths.position)
 
         def run() -> list[tuple[float, int]]:
@@ -78,8 +78,8 @@ class Figures:
             return [(time.perf_counter(), token) for token in answer]
 
         arrivals = self.once_tuned(run)
-        gaps = [later[0] - earlier[0] for earlier, later in itertools.pairwise(arrivals)]
-        return 1e6 * statistics.median(gaps), prompt + [token for _, token in arrivals]
+        gap = (arrivals[-1][0] - arrivals[0][0]) / (len(arrivals) - 1)
+        return 1e6 * gap, prompt + [token for _, token in arrivals]
 
     def crowded_gap_us(self, digest: str, count: int) -> float:
         """The mean time between tokens of so many callers, each at another position."""

@@ -284,6 +284,7 @@ class ProductKernel {
     writer_.Line("tile.AwaitOwnCopies<1>();");
     SetNumbers(held_, "(step + 1)");
     printer_.Prefetch(held_.roots, Readiness::kAfterWait);
+    writer_.Line("__syncwarp();");  // Or the compiler would put some loads off until the products end.
     writer_.Line("tile.Multiply(step);");
     writer_.Line("__syncthreads();");
     writer_.Open("if (next < steps)");

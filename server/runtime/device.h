@@ -25,6 +25,7 @@ struct StageOutputs {
   // with another result, unless the device never writes to a donation.
   std::vector<DeviceTensor> state;
   double execute_us = 0;
+  bool state_is_in_place = false;  // The donated inputs are the state, and `state` is empty.
 };
 
 // For a device whose memory is the host's.

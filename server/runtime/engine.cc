@@ -207,6 +207,7 @@ absl::Status Execution::Run(const Checkpoint& checkpoint) {
     result_.outputs = std::move(outputs.tensors);
     result_.kept = std::move(outputs.kept);
     result_.state = std::move(outputs.state);
+    result_.state_is_in_place = outputs.state_is_in_place;
     has_ended_ = true;
     return absl::OkStatus();
   }

@@ -53,6 +53,7 @@ struct RunResult {
   std::vector<HostTensor> outputs;  // Those of the signature that are not None.
   std::vector<DeviceTensor> kept;   // In their place, if the request keeps them.
   std::vector<DeviceTensor> state;  // For Signature::state_inputs.
+  bool state_is_in_place = false;   // As in StageOutputs, until Scheduler::Run() fills `state` in.
   CacheSource source = CacheSource::kMemory;
   bool tuned = true;
   double compile_us = 0;

@@ -135,18 +135,22 @@ std::pair<std::vector<HostTensor>, MoreRows> JoinHostInputs(
   std::vector<bool> on_device;
   for (const auto& tensor : requests[0]->on_device) on_device.push_back(tensor.has_value());
   for (size_t place = 0; place < requests.size(); ++place) {
-    std::vector<HostTensor> inputs = InputsWithSeed(*requests[place]);
+    // A decoder has dozens of inputs on the device, whose places here are not worth copying.
+    const Request& request = *requests[place];
+    std::vector<HostTensor> changed;
+    std::span<const HostTensor> inputs = request.inputs;
+    if (request.graph->program->signature().takes_seed) inputs = changed = InputsWithSeed(request);
     if (const auto& bucket = plan.stage.bucket) {
-      inputs = bucket->Pad(inputs, on_device, members[place]->placement->instance, device.padding());
+      inputs = changed =
+          bucket->Pad(inputs, on_device, members[place]->placement->instance, device.padding());
     }
     more.resize(inputs.size());
+    first.resize(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (InputOnDevice(*requests[0], i) != nullptr) {
-        if (place == 0) first.emplace_back();
-        continue;
-      }
-      if (inputs[i].shape().empty()) inputs[i] = {{inputs[i].dtype(), {1}}, inputs[i].storage()};
-      (place == 0 ? first : more[i]).push_back(std::move(inputs[i]));
+      if (i < on_device.size() && on_device[i]) continue;
+      HostTensor& rows = place == 0 ? first[i] : more[i].emplace_back();
+      rows = inputs[i].shape().empty() ? HostTensor({inputs[i].dtype(), {1}}, inputs[i].storage())
+                                       : inputs[i];
     }
   }
   for (size_t i = 0; i < first.size(); ++i) {

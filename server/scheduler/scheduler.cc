@@ -32,16 +32,17 @@ Checkpoint CheckpointOf(FairQueue::Turn& turn) {
 // Then its members return, so that a better batch may be chosen for them.
 constexpr int kMostStepsInTurn = 256;
 
-// The inputs on the device must be those of the next step too.
 bool GoesOnAlike(const BatchTurn& turn, const RunResult& result) {
-  const Request& request = turn.request;
-  if (request.series == nullptr || !request.series->GoesOnAlike(result)) return false;
-  const std::vector<int>& inputs = request.graph->program->signature().state_inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::optional<DeviceTensor>& before = request.on_device[inputs[i]];
-    if (!before || before->data != result.state[i].data) return false;
+  const Series* const series = turn.request.series;
+  return series != nullptr && result.state_is_in_place && series->GoesOnAlike(result) &&
+         turn.caller().Check().ok();
+}
+
+void FillInState(const Request& request, RunResult& result) {
+  if (!std::exchange(result.state_is_in_place, false)) return;
+  for (const int input : request.graph->program->signature().state_inputs) {
+    result.state.push_back(request.on_device[input].value_or(DeviceTensor()));
   }
-  return turn.caller().Check().ok();
 }
 
 // Whether a batch has failed because of one member, and not because of its size.
@@ -69,7 +70,10 @@ Scheduler::~Scheduler() { stopping_ = true; }
 Task<absl::StatusOr<RunResult>> Scheduler::Run(const Caller& caller, const Request& request) {
   Stopwatch stopwatch;
   absl::StatusOr<RunResult> result = co_await RunInTurn(caller, request, stopwatch);
-  if (result.ok()) caller.reservation.TrackReply(result->outputs);
+  if (result.ok()) {
+    FillInState(request, *result);
+    caller.reservation.TrackReply(result->outputs);
+  }
   Observe(request, stopwatch, result);
   co_return std::move(result);
 }

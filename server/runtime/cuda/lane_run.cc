@@ -86,6 +86,7 @@ absl::Status LaneRun::FindShares() {
   const DeviceRows* const batch = inputs_.device_rows;
   const size_t members = batch != nullptr ? batch->members.size() : 1;
   shares_.resize(plan.tables() * plan.shares());
+  state_is_in_place_ = plan.tables() > 0 && plan.tables() == plan.state_outputs();
   for (int i = 0; i < plan.inputs_size(); ++i) {
     if (!BufferOf(plan.inputs(i)).has_table()) continue;
     const TensorType whole = TypeOf(plan.inputs(i));
@@ -100,6 +101,7 @@ absl::Status LaneRun::FindShares() {
       if (fits && (batch != nullptr ? batch->members[place].donates : inputs_.donates)) continue;
       KILN_ASSIGN_OR_RETURN(const DeviceBytes copy, gpu_.memory.Allocate(ByteSize(type), kKeeping));
       shares[place] = copy;
+      state_is_in_place_ = false;
       KILN_RETURN_IF_ERROR(fits ? Copy(copy.get(), tensor->data.get(), ByteSize(type))
                                 : CopyCorner(copy.get(), type, *tensor, context_.stream));
     }
@@ -448,22 +450,26 @@ absl::Status LaneRun::KeepState(size_t request, std::span<const TensorType> boun
   return absl::OkStatus();
 }
 
+absl::Status LaneRun::KeepAllState(std::vector<DeviceTensor>& state) {
+  const DeviceRows* const batch = inputs_.device_rows;
+  std::vector<TensorType> bounds;  // Of one request's.
+  for (int index = FirstStateOutput(); index < loaded_.plan.outputs_size(); ++index) {
+    TensorType whole = TypeOf(loaded_.plan.outputs(index).tensor());
+    bounds.push_back(batch != nullptr ? batch->ShareOf(std::move(whole)) : std::move(whole));
+  }
+  for (size_t request = 0; request < (batch != nullptr ? batch->members.size() : 1); ++request) {
+    KILN_RETURN_IF_ERROR(KeepState(request, bounds, state));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<StageOutputs> LaneRun::TakeOutputs() try {
   StageOutputs outputs;
   for (const plan::Operand& operand : loaded_.plan.carried()) {
     KILN_ASSIGN_OR_RETURN(outputs.carried.emplace_back(), Keep(operand, TypeOf(operand).shape));
   }
-  const DeviceRows* const batch = inputs_.device_rows;
-  std::vector<TensorType> bounds;  // Of one request's state.
-  for (int index = FirstStateOutput(); index < loaded_.plan.outputs_size(); ++index) {
-    TensorType whole = TypeOf(loaded_.plan.outputs(index).tensor());
-    bounds.push_back(batch != nullptr ? batch->ShareOf(std::move(whole)) : std::move(whole));
-  }
-  const size_t requests = batch != nullptr ? batch->members.size() : 1;
-  outputs.state.reserve(requests * bounds.size());
-  for (size_t request = 0; request < requests; ++request) {
-    KILN_RETURN_IF_ERROR(KeepState(request, bounds, outputs.state));
-  }
+  outputs.state_is_in_place = state_is_in_place_;
+  if (!state_is_in_place_) KILN_RETURN_IF_ERROR(KeepAllState(outputs.state));
   std::vector<Transfer> downloads;
   for (int index = 0; index < FirstStateOutput(); ++index) {
     if (inputs_.keeps_outputs) {

@@ -80,6 +80,7 @@ class LaneRun {
   absl::StatusOr<DeviceTensor> Keep(const plan::Operand& operand, const Shape& shape);
   // If it is for all of a `buffer`, other results in that buffer share it.
   absl::StatusOr<DeviceBytes> AllocateKept(int64_t bytes, int buffer = -1);
+  absl::Status KeepAllState(std::vector<DeviceTensor>& state);
   // Adds one request's state, which has these `bounds`.
   absl::Status KeepState(size_t request, std::span<const TensorType> bounds,
                          std::vector<DeviceTensor>& state);
@@ -91,6 +92,7 @@ class LaneRun {
   MailRoute route_;
   std::vector<LoadedPlan::Moved> moved_;
   std::vector<Share> shares_;  // What the plan's tables point to.
+  bool state_is_in_place_ = false;
   std::map<int, DeviceBytes> kept_;     // By buffer: the results that stay on the device.
   DeviceBytes aside_;                   // Holds the arena while the lane is given up.
   const std::byte* fetched_ = nullptr;  // The start of the arena, in pinned memory.
