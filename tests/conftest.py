@@ -9,7 +9,11 @@ import pytest
 from tests.support.binaries import DEVICES, Binaries, Server, has_gpu
 
 # Beside other devices, the mock runs only these. In the rest it would repeat the emulator's work.
-TESTS_OF_THE_RUNTIME = ("tests/system/", "tests/conformance/test_state.py")
+TESTS_OF_THE_RUNTIME = (
+    "tests/system/",
+    "tests/conformance/test_batched_steps.py",
+    "tests/conformance/test_state.py",
+)
 
 
 def pytest_addoption(parser):

@@ -206,7 +206,8 @@ std::string StatusText(const v1::GetStatusResponse& status, const std::string& a
       {"graphs", absl::StrCat(status.graphs_in_memory(), " in memory")},
       {"plans", absl::StrCat(status.plans_in_memory(), " in memory; ", status.plans_compiled(),
                              " compiled, ", status.plans_tuned(), " of them tuned; ",
-                             status.plans_read_from_disk(), " read from disk; ", status.plans_in_progress(), " in progress")},
+                             status.plans_read_from_disk(), " read from disk; ",
+                             status.plans_in_progress(), " in progress")},
       {"kernels", absl::StrCat(status.kernels_compiled(), " compiled")},
       {"tenant", status.tenant()}};
   if (status.handles() > 0) {

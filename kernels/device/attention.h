@@ -19,9 +19,8 @@ class FusedAttention {
   // `scoring` is a scale, or a function of a product and its batch, head, query and key.
   template <typename Keys, typename Values, typename MaskType, typename Ranges, typename Out,
             typename Scoring>
-  static void Run(HeadRows<const T> q, Keys k, Values v, MaskType mask,
-                  Ranges ranges, Out out, AttentionSizes sizes, Scoring scoring,
-                  Zeros zeros) {
+  static void Run(HeadRows<const T> q, Keys k, Values v, MaskType mask, Ranges ranges, Out out,
+                  AttentionSizes sizes, Scoring scoring, Zeros zeros) {
     const int query_tiles = (sizes.queries + kQueryTile - 1) / kQueryTile;
     const int parts = PartsOf(out);
     const int block = blockIdx.x / parts;

@@ -21,7 +21,8 @@ inline void MergeAttention(const float* parts, HeadRows<T> out, AttentionSizes s
   float peak = BitCast<float>(0xff7fffffU);  // The least float, so that blocked parts weigh 0.
 #pragma unroll
   for (int part = 0; part < Parts; ++part) {
-    const float* own = PartResults<const float, HeadSize>{parts, Parts}.At(sizes, batch, query, head, part);
+    const float* own =
+        PartResults<const float, HeadSize>{parts, Parts}.At(sizes, batch, query, head, part);
     results[part] = own[element % HeadSize];
     peaks[part] = own[HeadSize];
     totals[part] = own[HeadSize + 1];
@@ -35,7 +36,8 @@ inline void MergeAttention(const float* parts, HeadRows<T> out, AttentionSizes s
     sum = fmaf(weight, results[part], sum);
     total += weight;
   }
-  const bool is_zero = (total == 0 && zeros != Zeros::kNone) || (total != total && zeros == Zeros::kUndefined);
+  const bool is_zero =
+      (total == 0 && zeros != Zeros::kNone) || (total != total && zeros == Zeros::kUndefined);
   out.At(batch, query, head)[element % HeadSize] = Narrow<T>(is_zero ? 0 : sum / total);
 }
 

@@ -58,7 +58,8 @@ struct PartResults {
   int parts;
 
   Float* At(AttentionSizes sizes, int batch, int query, int head, int part) const {
-    const int64_t row = (int64_t{batch * sizes.heads + head} * parts + part) * sizes.queries + query;
+    const int64_t row =
+        (int64_t{batch * sizes.heads + head} * parts + part) * sizes.queries + query;
     return data + row * (HeadSize + 2);
   }
 };

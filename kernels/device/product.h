@@ -12,8 +12,8 @@
 namespace kiln {
 
 // With Split, a float32 is the sum of two TF32 numbers, and three of their four products give
-// float32's accuracy. A stage holds only the two parts of the second factor, which may come split as
-// ir::ProductOp says. The first is split in the registers of the warp that multiplies it. What
+// float32's accuracy. A stage holds only the two parts of the second factor, which may come split
+// as ir::ProductOp says. The first is split in the registers of the warp that multiplies it. What
 // two such numbers cannot hold becomes NaN, so the kernel must work out again each sum that is not
 // finite.
 template <typename T, bool Split, int Rows, int Columns, int WarpsDown, int WarpsAcross, int Stages,
@@ -25,7 +25,8 @@ class ProductTile {
   static constexpr int kLag = Warpgroups && !Split ? 1 : 0;
   // While step s is multiplied, step s + kAhead is supplied. Each ends with CommitCopies().
   static constexpr int kAhead = Stages - 1 - kLag;
-  static_assert(kAhead > 0 && (!(Warpgroups || Split) || (WarpsAcross == 1 && Rows == 16 * WarpsDown)));
+  static_assert(kAhead > 0 &&
+                (!(Warpgroups || Split) || (WarpsAcross == 1 && Rows == 16 * WarpsDown)));
 
   // These two supply a chunk, or zeros if it is not `valid`.
   void Copy(int step, int row, int chunk, const T* from, bool valid) const {
@@ -47,8 +48,8 @@ class ProductTile {
     Put(step, 2 * row, chunk, values, valid);
     Put(step, 2 * row + 1, chunk, rests, valid);
   }
-  // With Split, lane l supplies the next step of its warp's rows l / 4 + part % 2 * 8. Value i meets
-  // the second factor's place 8 * i + part / 2 * 4 + l % 4.
+  // With Split, lane l supplies the next step of its warp's rows l / 4 + part % 2 * 8. Value i
+  // meets the second factor's place 8 * i + part / 2 * 4 + l % 4.
   void Hold(int part, Pack<float, 4> values) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -179,7 +180,8 @@ class ProductTile {
 #pragma unroll
     for (int chunk = 0; chunk < 8; chunk += 2) {
       if constexpr (Warpgroups) {
-        StartProduct<T, Columns>(sums_[0], DescribeRows(At(step, threadIdx.x / 128 * 64, 0)) + chunk,
+        StartProduct<T, Columns>(sums_[0],
+                                 DescribeRows(At(step, threadIdx.x / 128 * 64, 0)) + chunk,
                                  DescribeRows(At(step, Rows, 0)) + chunk);
       } else {
         const int lane = threadIdx.x % 32;

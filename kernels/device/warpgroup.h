@@ -44,12 +44,12 @@ inline void Pin(uint32_t& factor) { asm volatile("" : "+r"(factor)::"memory"); }
 #define KILN_NAMES_128 \
   KILN_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define KILN_NAMES_144 KILN_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
-#define KILN_FOR_WIDTHS(X)                                   \
-  X(32, "%16", "%17", "%18, %19, %20, %21")                  \
-  X(48, "%24", "%25", "%26, %27, %28, %29")                  \
-  X(64, "%32", "%33", "%34, %35, %36, %37")                  \
-  X(96, "%48", "%49", "%50, %51, %52, %53")                  \
-  X(128, "%64", "%65", "%66, %67, %68, %69")                 \
+#define KILN_FOR_WIDTHS(X)                   \
+  X(32, "%16", "%17", "%18, %19, %20, %21")  \
+  X(48, "%24", "%25", "%26, %27, %28, %29")  \
+  X(64, "%32", "%33", "%34, %35, %36, %37")  \
+  X(96, "%48", "%49", "%50, %51, %52, %53")  \
+  X(128, "%64", "%65", "%66, %67, %68, %69") \
   X(144, "%72", "%73", "%74, %75, %76, %77")
 
 #define KILN_SUMS_8(i) "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
@@ -65,18 +65,18 @@ inline void Pin(uint32_t& factor) { asm volatile("" : "+r"(factor)::"memory"); }
 // of the rows, as MultiplyAdd() would.
 template <typename T, int Columns>
 inline void StartProduct(float (&sum)[Columns / 8][4], uint64_t a, uint64_t b) {
-#define KILN_WGMMA(width, types, factors, transposes)                                       \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #width types " {" KILN_NAMES_##width "}, " \
-               factors ", 1, 1, 1" transposes ";"                                           \
-               : KILN_SUMS_##width                                                          \
+#define KILN_WGMMA(width, types, factors, transposes)                                   \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #width types " {" KILN_NAMES_##width \
+               "}, " factors ", 1, 1, 1" transposes ";"                                 \
+               : KILN_SUMS_##width                                                      \
                : "l"(a), "l"(b))
-#define KILN_CASE(width, first, second, unused)                              \
-  if constexpr (Columns == width && kSameType<T, Half>) {                    \
-    KILN_WGMMA(width, "k16.f32.f16.f16", first ", " second, ", 0, 0");       \
-  } else if constexpr (Columns == width && kSameType<T, BFloat16>) {         \
-    KILN_WGMMA(width, "k16.f32.bf16.bf16", first ", " second, ", 0, 0");     \
-  } else if constexpr (Columns == width) {                                   \
-    KILN_WGMMA(width, "k8.f32.tf32.tf32", first ", " second, "");            \
+#define KILN_CASE(width, first, second, unused)                          \
+  if constexpr (Columns == width && kSameType<T, Half>) {                \
+    KILN_WGMMA(width, "k16.f32.f16.f16", first ", " second, ", 0, 0");   \
+  } else if constexpr (Columns == width && kSameType<T, BFloat16>) {     \
+    KILN_WGMMA(width, "k16.f32.bf16.bf16", first ", " second, ", 0, 0"); \
+  } else if constexpr (Columns == width) {                               \
+    KILN_WGMMA(width, "k8.f32.tf32.tf32", first ", " second, "");        \
   }
   KILN_FOR_WIDTHS(KILN_CASE)
 #undef KILN_CASE
@@ -88,13 +88,14 @@ inline void StartProduct(float (&sum)[Columns / 8][4], uint64_t a, uint64_t b) {
 template <int Columns>
 inline void StartHeldProduct(float (&sum)[Columns / 8][4], const uint32_t (&a)[4], uint64_t b,
                              int adds) {
-#define KILN_CASE(width, first, second, held)                                                  \
-  if constexpr (Columns == width) {                                                            \
-    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " second ", 0;"                         \
-                 "wgmma.mma_async.sync.aligned.m64n" #width "k8.f32.tf32.tf32 {"               \
-                 KILN_NAMES_##width "}, {" held "}, " first ", adds, 1, 1; }"                  \
-                 : KILN_SUMS_##width                                                           \
-                 : "l"(b), "r"(adds), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));             \
+#define KILN_CASE(width, first, second, held)                                                      \
+  if constexpr (Columns == width) {                                                                \
+    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " second                                    \
+                 ", 0;"                                                                            \
+                 "wgmma.mma_async.sync.aligned.m64n" #width                                        \
+                 "k8.f32.tf32.tf32 {" KILN_NAMES_##width "}, {" held "}, " first ", adds, 1, 1; }" \
+                 : KILN_SUMS_##width                                                               \
+                 : "l"(b), "r"(adds), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                 \
   }
   KILN_FOR_WIDTHS(KILN_CASE)
 #undef KILN_CASE

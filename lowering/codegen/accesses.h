@@ -34,7 +34,8 @@ class AccessSurvey {
   const std::vector<Access>& major() const { return major_; }
   // How far the address moves when `variable` goes from 0 to `distance`.
   int64_t Step(const Access& access, fusion::Index variable, int64_t distance = 1);
-  // Whether part of the address is data that changes with `variable`. Step() takes it to stand still.
+  // Whether part of the address is data that changes with `variable`. Step() takes it to stand
+  // still.
   bool IsLookedUpBy(const Access& access, fusion::Index variable);
   // The widest vector along `variable`, a power of two that divides `size`, for which a warp's
   // accesses stay side by side.

@@ -44,12 +44,14 @@ bool SplitsKeys(const ir::Node& node, const QueryLayout& layout, int64_t keys) {
   return layout.queries <= 16 && keys > 64 && !node.As<ir::AttentionOp>()->causal;
 }
 
-// How many blocks share a head's keys. One multiprocessor reads a hundredth as fast as the GPU does,
-// but merging fewer than four parts costs as much as they save.
-int64_t KeyParts(const Context& context, const ir::Node& node, const QueryLayout& layout, int64_t keys) {
+// How many blocks share a head's keys. One multiprocessor reads a hundredth as fast as the GPU
+// does, but merging fewer than four parts costs as much as they save.
+int64_t KeyParts(const Context& context, const ir::Node& node, const QueryLayout& layout,
+                 int64_t keys) {
   if (!SplitsKeys(node, layout, keys)) return 1;
   const int64_t heads = node.dims[0].bound * layout.heads;
-  const int64_t parts = std::min({2 * context.target.multiprocessors / heads, keys / 64, int64_t{32}});
+  const int64_t parts =
+      std::min({2 * context.target.multiprocessors / heads, keys / 64, int64_t{32}});
   return parts < 4 ? 1 : static_cast<int64_t>(std::bit_floor<uint64_t>(parts));
 }
 
@@ -128,10 +130,10 @@ Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& op
   for (const int position : {1, 2}) {
     const Shape& strides = views[position].strides;
     const BufferRef& read = operands.reads[position];
-    const std::string type =
-        read.shares > 1 ? StrCat("HeadRowsApart<const ", StorageType(node.dtype), ", ",
-                                 ElementCount(read.type.shape) / read.shares, ">")
-                        : StrCat("HeadRows<const ", StorageType(node.dtype), ">");
+    const std::string type = read.shares > 1
+                                 ? StrCat("HeadRowsApart<const ", StorageType(node.dtype), ", ",
+                                          ElementCount(read.type.shape) / read.shares, ">")
+                                 : StrCat("HeadRows<const ", StorageType(node.dtype), ">");
     arguments.push_back(type + input(position, {strides[0], strides[1], strides[2]}));
   }
   if (views.size() > 3) {
@@ -148,8 +150,9 @@ Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& op
   } else {
     arguments.emplace_back("AllKeys{}");
   }
-  arguments.push_back(parts == 1 ? ResultText(writer, node, layout)
-                                 : StrCat("PartResults<float, ", k[3], ">{args.out0, ", writer.Number(parts), "}"));
+  arguments.push_back(
+      parts == 1 ? ResultText(writer, node, layout)
+                 : StrCat("PartResults<float, ", k[3], ">{args.out0, ", writer.Number(parts), "}"));
   arguments.push_back(SizesText(writer, layout, k));
   const auto scale = std::bit_cast<uint32_t>(static_cast<float>(op.scale));
   arguments.push_back(op.scored ? "score" : StrCat("FromBits<float>(", writer.Word(scale), ")"));
@@ -168,20 +171,23 @@ KernelStep MergeStep(const Context& context, ir::NodeId id, const BufferRef& res
   constexpr int kThreads = 64;
   const ir::Node& node = context.graph[id];
   const Shape keys = context.graph[node.inputs[1]].bounds();
-  KernelStep step{StrCat("merge of attention's ", parts, " parts"), {{results}, {context.ValueOf(id)}}};
+  KernelStep step{StrCat("merge of attention's ", parts, " parts"),
+                  {{results}, {context.ValueOf(id)}}};
   SourceWriter writer(step.operands, context.generic());
   writer.Include("kernels/device/attention_merge.h");
   const std::string result = ResultText(writer, node, layout);
   const std::string sizes = SizesText(writer, layout, keys);
-  writer.Line("MergeAttention<", StorageType(node.dtype), ", ", keys[3], ", ", parts, ">(args.in0, ",
-              result, ", ", sizes, ", ", writer.Number(node.element_count()), ", ", ZerosText(node), ");");
+  writer.Line("MergeAttention<", StorageType(node.dtype), ", ", keys[3], ", ", parts,
+              ">(args.in0, ", result, ", ", sizes, ", ", writer.Number(node.element_count()), ", ",
+              ZerosText(node), ");");
   step.candidates.push_back(
       std::move(writer).Finish("merge", CeilDiv(node.element_count(), kThreads), kThreads));
   return step;
 }
 
 // Best first, as far as one can tell without timing them.
-std::vector<Tiling> Tilings(const ir::Node& node, const QueryLayout& layout, int64_t keys, int64_t parts) {
+std::vector<Tiling> Tilings(const ir::Node& node, const QueryLayout& layout, int64_t keys,
+                            int64_t parts) {
   const int tile = node.dtype == DType::kF32 ? 16 : node.dims[3].bound > 128 ? 32 : 64;
   if (parts > 1) {
     return {{4, 16, true}, {2, 16, true}, {2, 32, true}, {8, 16, true}, {1, 16, true}};

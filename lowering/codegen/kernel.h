@@ -62,7 +62,9 @@ struct Context {
 
   bool Failed(const Kernel& kernel) const { return declined && declined->contains(kernel.name); }
   bool generic() const { return tier == Tier::kGeneric; }
-  int64_t SharesOf(ir::NodeId id) const { return shares && shares->contains(id) ? shares->at(id) : 0; }
+  int64_t SharesOf(ir::NodeId id) const {
+    return shares && shares->contains(id) ? shares->at(id) : 0;
+  }
   BufferRef ValueOf(ir::NodeId id) const {
     return {id, 0, {graph[id].dtype, graph[id].bounds()}, SharesOf(id)};
   }

@@ -73,12 +73,13 @@ std::optional<CodeChain> FollowChain(const ExprPool& exprs, ExprId id) {
 std::optional<int> SmallWholeNumber(const Expr& expr) {
   if (expr.kind != ExprKind::kLiteral) return {};
   const auto bits = static_cast<uint16_t>(expr.bits);
-  const float value = expr.dtype == DType::kF32 ? std::bit_cast<float>(static_cast<uint32_t>(expr.bits))
-                      : expr.dtype == DType::kBF16 ? Widen(BFloat16{bits})
-                      : expr.dtype == DType::kF16  ? Widen(Half{bits})
-                      : expr.dtype == DType::kI16  ? static_cast<float>(static_cast<int16_t>(bits))
-                      : expr.dtype == DType::kI32  ? static_cast<float>(static_cast<int32_t>(expr.bits))
-                                                   : static_cast<float>(static_cast<int64_t>(expr.bits));
+  const float value =
+      expr.dtype == DType::kF32    ? std::bit_cast<float>(static_cast<uint32_t>(expr.bits))
+      : expr.dtype == DType::kBF16 ? Widen(BFloat16{bits})
+      : expr.dtype == DType::kF16  ? Widen(Half{bits})
+      : expr.dtype == DType::kI16  ? static_cast<float>(static_cast<int16_t>(bits))
+      : expr.dtype == DType::kI32  ? static_cast<float>(static_cast<int32_t>(expr.bits))
+                                   : static_cast<float>(static_cast<int64_t>(expr.bits));
   if (!(std::abs(value) <= 16) || value != std::floor(value)) return {};
   return static_cast<int>(value);
 }

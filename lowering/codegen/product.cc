@@ -215,7 +215,8 @@ class ProductKernel {
       } else {
         std::vector<std::string> values;
         for (const ExprId lane : chunk.lanes) values.push_back(printer_.Stored(lane));
-        writer_.Line(sizes_.split && !sizes_.comes_split ? "tile.PutParts(" : "tile.Put(", place, "{{", absl::StrJoin(values, ", "), "}}, ", inside, ");");
+        writer_.Line(sizes_.split && !sizes_.comes_split ? "tile.PutParts(" : "tile.Put(", place,
+                     "{{", absl::StrJoin(values, ", "), "}}, ", inside, ");");
       }
     }
   }
@@ -270,8 +271,8 @@ class ProductKernel {
     }
   }
 
-  // The next step's barrier comes while the products run, so that two warpgroups can take turns: one adds up its
-  // step and splits its next, while the other multiplies.
+  // The next step's barrier comes while the products run, so that two warpgroups can take turns:
+  // one adds up its step and splits its next, while the other multiplies.
   void WriteSplitLoop() {
     FactorShare& share = shares_[0];
     writer_.Open("if (steps > 0)");
@@ -284,7 +285,8 @@ class ProductKernel {
     writer_.Line("tile.AwaitOwnCopies<1>();");
     SetNumbers(held_, "(step + 1)");
     printer_.Prefetch(held_.roots, Readiness::kAfterWait);
-    writer_.Line("__syncwarp();");  // Or the compiler would put some loads off until the products end.
+    writer_.Line(
+        "__syncwarp();");  // Or the compiler would put some loads off until the products end.
     writer_.Line("tile.Multiply(step);");
     writer_.Line("__syncthreads();");
     writer_.Open("if (next < steps)");
@@ -321,7 +323,8 @@ class ProductKernel {
     writer_.Line("#pragma unroll 1");
     writer_.Open("for (int k = 0; k < ", writer_.Number(k.size), " && sum == sum; ++k)");
     printer_.SetSlot(k, "k", false);
-    printer_.SetSlot(place, sizes_.comes_split ? "k / 32 * 32 + k % 4 * 8 + k % 32 / 4" : "k", false);
+    printer_.SetSlot(place, sizes_.comes_split ? "k / 32 * 32 + k % 4 * 8 + k % 32 / 4" : "k",
+                     false);
     const std::string left = printer_.Value(a.value);
     std::string right = printer_.Value(parts[0]);
     if (sizes_.comes_split) {

@@ -35,7 +35,8 @@ double Cycles(const ProductSchedule& s, const ProductSizes& sizes, const Target&
 int StageCount(const ProductSchedule& s, const ProductSizes& sizes, const Context& context) {
   if (sizes.split) return s.warpgroups ? 4 : 3;
   const int fewest = s.warpgroups ? 3 : 2;
-  // Factors that are rounded to TF32 come through registers, so they are never more than a step ahead.
+  // Factors that are rounded to TF32 come through registers, so they are never more than a step
+  // ahead.
   if (sizes.dtype == DType::kF32 || context.generic()) return fewest;
   // A block that has a multiprocessor to itself hides the memory's latency only by asking early.
   const bool alone = s.Tiles(sizes) <= context.target.multiprocessors;

@@ -13,8 +13,8 @@ struct ProductSizes {
   int64_t chunks() const { return depth / chunk; }
   int64_t steps() const { return CeilDiv(chunks(), 8); }
 
-  DType dtype;  // Of the factors.
-  bool split;     // It takes three TF32 products.
+  DType dtype;       // Of the factors.
+  bool split;        // It takes three TF32 products.
   bool comes_split;  // As ProductOp::is_split.
   int chunk;
   int64_t batch, rows, columns, depth;

@@ -12,7 +12,8 @@ namespace kiln::codegen {
 
 bool CanRunSideBySide(const KernelStep& step, const Target& target) {
   const Kernel& kernel = step.candidates[0];
-  const bool is_plain = absl::StartsWith(step.form, "pointwise") || absl::StartsWith(step.form, "scatter");
+  const bool is_plain =
+      absl::StartsWith(step.form, "pointwise") || absl::StartsWith(step.form, "scatter");
   return is_plain && kernel.headers.size() == 1 && kernel.blocks > 0 &&
          kernel.blocks * kernel.threads <= int64_t{256} * target.multiprocessors;
 }
@@ -37,14 +38,16 @@ Kernel SideBySide(std::span<const KernelStep> steps) {
     for (size_t i = 0; i < step.operands.writes.size(); ++i)
       values.push_back(absl::StrCat("args.out", writes++));
     for (const uint64_t word : kernel.words) values.push_back(writer.Word(word));
-    writer.Open("if (const unsigned block = blockIdx.x - ", blocks, "; block < ", kernel.blocks, ")");
+    writer.Open("if (const unsigned block = blockIdx.x - ", blocks, "; block < ", kernel.blocks,
+                ")");
     if (kernel.threads < threads)
       writer.Line("if (threadIdx.x >= ", kernel.threads, ") return WaitForEarlierKernels();");
-    writer.Line("const struct {", absl::StrReplaceAll(kernel.fields, {{"\n ", ""}, {"\n", " "}}), "} own = {",
-                absl::StrJoin(values, ", "), "};");
+    writer.Line("const struct {", absl::StrReplaceAll(kernel.fields, {{"\n ", ""}, {"\n", " "}}),
+                "} own = {", absl::StrJoin(values, ", "), "};");
     const std::string body =
         absl::StrReplaceAll(kernel.body, {{"args.", "own."}, {"blockIdx.x", "block"}});
-    for (const auto line : absl::StrSplit(body, '\n', absl::SkipEmpty())) writer.Line(line.substr(2));
+    for (const auto line : absl::StrSplit(body, '\n', absl::SkipEmpty()))
+      writer.Line(line.substr(2));
     writer.Close();
     blocks += kernel.blocks;
   }

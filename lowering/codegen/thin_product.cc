@@ -49,8 +49,8 @@ class ThinKernel {
 
   Kernel Generate() && {
     writer_.Include("kernels/device/thin_product.h");
-    writer_.Line("ThinProduct<", type_, ", ", RoundUp(sizes_.rows, 8), ", ", schedule_.columns, ", ",
-                 schedule_.warps, "> product;");
+    writer_.Line("ThinProduct<", type_, ", ", RoundUp(sizes_.rows, 8), ", ", schedule_.columns,
+                 ", ", schedule_.warps, "> product;");
     const int64_t across = CeilDiv(sizes_.columns, schedule_.columns);
     const Slot block = printer_.NewSlot(sizes_.batch * across);
     printer_.SetSlot(block, "blockIdx.x", false);
@@ -115,17 +115,18 @@ class ThinKernel {
       chunk.number = printer_.NewSlot(chunks_);
       chunk.rows = Expand(inputs_[0], rows, chunk.number);
       chunk.columns = Expand(inputs_[1], columns, chunk.number);
-      for (const Lanes& lanes : chunk.columns) std::ranges::copy(lanes, std::back_inserter(of_columns));
+      for (const Lanes& lanes : chunk.columns)
+        std::ranges::copy(lanes, std::back_inserter(of_columns));
     }
     writer_.Line("#pragma unroll 1");
     writer_.Open("for (int start = 0; start < ", writer_.Number(chunks_),
                  "; start += ", schedule_.round_chunks(), ")");
     for (int i = 0; i < schedule_.unroll; ++i) {
-      chunks[i].inside = printer_.SetSlot(
-          chunks[i].number,
-          StrCat("start + threadIdx.x / 32 * ", 4 * schedule_.unroll, " + ", 4 * i,
-                 " + threadIdx.x % 4"),
-          chunks_ % schedule_.round_chunks() != 0);
+      chunks[i].inside =
+          printer_.SetSlot(chunks[i].number,
+                           StrCat("start + threadIdx.x / 32 * ", 4 * schedule_.unroll, " + ", 4 * i,
+                                  " + threadIdx.x % 4"),
+                           chunks_ % schedule_.round_chunks() != 0);
     }
     printer_.Prefetch(of_columns, Readiness::kAtOnce);
     writer_.Line("if (start == 0) WaitForEarlierKernels();");
@@ -192,7 +193,8 @@ class ThinKernel {
     writer_.Line("#pragma unroll 1");
     writer_.Open("for (unsigned i = threadIdx.x; i < ", writer_.Number(sizes_.rows), " * ",
                  schedule_.columns, "U; i += ", 32 * schedule_.warps, ")");
-    writer_.Line("const int row = i / ", schedule_.columns, ", column = i % ", schedule_.columns, ";");
+    writer_.Line("const int row = i / ", schedule_.columns, ", column = i % ", schedule_.columns,
+                 ";");
     printer_.SetSlot(row, "row", false);
     const std::string inside =
         printer_.SetSlot(column, "first_column + column", column.size % schedule_.columns != 0);
@@ -219,7 +221,8 @@ int ChunkWidth(const Context& context, const fusion::Group& group, const Product
   fusion::IndexPool& indices = survey.expander().indices();
   const Index k = survey.NewVariable(sizes.depth);
   const Index flat = indices.Add(indices.Scale(survey.NewVariable(sizes.columns), sizes.depth), k);
-  const ExprId value = survey.expander().Read(context.graph[group.members[0]].inputs[1], flat).value;
+  const ExprId value =
+      survey.expander().Read(context.graph[group.members[0]].inputs[1], flat).value;
   survey.Record({&value, 1}, {});
   if (survey.major().empty()) return 0;
   const AccessSurvey::Access& access = survey.major()[0];
@@ -249,7 +252,8 @@ std::vector<ThinSchedule> ChooseThinSchedules(const Context& context, const Prod
   };
   // More columns in a block means fewer readings of the first factor, but fewer blocks.
   const int64_t narrow_blocks = sizes.batch * CeilDiv(sizes.columns, 16);
-  const bool wide = narrow_blocks >= (sizes.rows > 8 ? 3 * multiprocessors / 2 : 4 * multiprocessors);
+  const bool wide =
+      narrow_blocks >= (sizes.rows > 8 ? 3 * multiprocessors / 2 : 4 * multiprocessors);
   add(wide ? 32 : 16, 2, 16);
   if (context.tier != Tier::kTuned) return schedules;
   add(wide ? 32 : 16, 2, 32);

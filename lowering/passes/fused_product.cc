@@ -89,8 +89,7 @@ Value MatMulAsFusedProduct(const Node& product, const Ladder& ladder, bool unpac
   if (op.is_split) columns = SplitFactor(columns);
   ir::Dims dims = product.dims;
   dims.insert(dims.begin(), parts);
-  const Value sums =
-      ladder.builder().Add({op, {rows.id(), columns.id()}, DType::kF32, dims});
+  const Value sums = ladder.builder().Add({op, {rows.id(), columns.id()}, DType::kF32, dims});
   Value total = Pick(sums, 0, 0);
   for (int64_t part = 1; part < parts; ++part) total = total + Pick(sums, 0, part);
   return FinishEpilogue(total, product, {});

@@ -105,9 +105,10 @@ Value LowerFolded(const Node& product, Ladder& ladder, bool unpacks) {
   const bool unpacks_rows = unpacks && !tiny && !looks_up && own_obstacle.empty() &&
                             ByteSize(product.dtype) == 2 && product.dims.back().bound > 1 &&
                             depth % 32 == 0;
-  const char* loops_obstacle = shares_code    ? "it would need a compilation for this shape"
-                               : unpacks_rows ? "it would unpack weights more slowly than it reads them"
-                                              : "";
+  const char* loops_obstacle = shares_code ? "it would need a compilation for this shape"
+                               : unpacks_rows
+                                   ? "it would unpack weights more slowly than it reads them"
+                                   : "";
   if ((thin || tiny) && ladder.Try(rung::kMatrixVector, loops_obstacle)) {
     const Value vector = ladder.Operand(product, 0);
     const int64_t columns = product.element_count();

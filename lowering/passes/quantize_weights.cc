@@ -35,8 +35,8 @@ Value ScaleForRange(Value range, double steps, DType dtype = DType::kF32) {
   return Cast(Select(scale > 0, scale, ScalarLike(scale, 1.0)), DType::kF32);
 }
 
-// Sixteen steps from each group's least number to its greatest, of which one is zero. With scales in
-// a model's own 16-bit dtype, a GPU unpacks two weights at a time.
+// Sixteen steps from each group's least number to its greatest, of which one is zero. With scales
+// in a model's own 16-bit dtype, a GPU unpacks two weights at a time.
 Value RoundedToNibbles(Value groups, DType dtype) {
   const Value none = ScalarLike(groups, 0.0);
   const Value least = Minimum(Reduce(groups, ir::Combiner::kMin, {-1}, true), none);

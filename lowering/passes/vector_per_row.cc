@@ -47,14 +47,16 @@ class RowRepeater {
       return Reduce(Repeat(x.input(0)), reduce->combiner, {1}, true);
     }
     if (node.Is<ir::ViewOp, ir::ReshapeOp>()) {
-      const bool keeps_order = node.Is<ir::ReshapeOp>() || x.input(0).node().element_count() == 1 ||
-                               ir::UnitAxesMap(x.input(0).dims(), x.dims()) == *node.As<ir::ViewOp>();
+      const bool keeps_order =
+          node.Is<ir::ReshapeOp>() || x.input(0).node().element_count() == 1 ||
+          ir::UnitAxesMap(x.input(0).dims(), x.dims()) == *node.As<ir::ViewOp>();
       const Value inner = keeps_order ? Rebuilt(x.input(0)) : Value();
       return inner ? Broadcast(inner, DimsFor(x)) : inner;
     }
     if (!IsElementwise(node)) return {};
     bool follows = false;
-    for (int i = 0; i < std::ssize(node.inputs); ++i) follows |= static_cast<bool>(Rebuilt(x.input(i)));
+    for (int i = 0; i < std::ssize(node.inputs); ++i)
+      follows |= static_cast<bool>(Rebuilt(x.input(i)));
     if (!follows) return {};
     std::vector<Value> operands;
     for (int i = 0; i < std::ssize(node.inputs); ++i) operands.push_back(Repeat(x.input(i)));

@@ -118,7 +118,8 @@ plan::Plan Build(ir::Graph graph, const PlanRequest& request) {
                                  request.target,
                                  request.tier,
                                  [&](NodeId node) { return writer.CheckSite(node); },
-                                 &request.declined, &shares};
+                                 &request.declined,
+                                 &shares};
   KernelMemo memo(context);
   AddInputs(writer, graph);
   std::vector<fusion::Group> groups = FormGroups(graph, placement, holders, request.fuse);

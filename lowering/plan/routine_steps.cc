@@ -105,8 +105,10 @@ class RoutineStep {
       merge.set_bytes(ByteSize(steps.merge->operands.reads[0].type) + node_.byte_size());
       return step;
     }
-    const bool has_tables = context_.SharesOf(operands_[1].base) + context_.SharesOf(operands_[2].base) > 0;
-    if (request.tier == Tier::kTuned && !has_tables && passes::CudnnAttentionObstacle(node_, keys[3]).empty() &&
+    const bool has_tables =
+        context_.SharesOf(operands_[1].base) + context_.SharesOf(operands_[2].base) > 0;
+    if (request.tier == Tier::kTuned && !has_tables &&
+        passes::CudnnAttentionObstacle(node_, keys[3]).empty() &&
         !request.options.skipped_rungs.contains(rung::kCudnnAttention)) {
       SetCudnnAttention(*step.add_alternatives());
     }

@@ -15,7 +15,8 @@ constexpr int kMostOperands = 128;
 bool TouchesWhatItWrites(const plan::Step& step, const plan::Step& writer) {
   return std::ranges::any_of(writer.writes(), [&](const plan::Operand& written) {
     return std::ranges::count(step.reads(), written.buffer(), &plan::Operand::buffer) +
-               std::ranges::count(step.writes(), written.buffer(), &plan::Operand::buffer) > 0;
+               std::ranges::count(step.writes(), written.buffer(), &plan::Operand::buffer) >
+           0;
   });
 }
 

@@ -39,13 +39,13 @@ struct BatchTurn : FairQueue::Turn {
   ~BatchTurn() { End(); }
 
   const Request& request;
-  Stopwatch& stopwatch;  // Since the request came, or became its series' next step.
+  Stopwatch& stopwatch;               // Since the request came, or became its series' next step.
   std::optional<BatchMember> member;  // Set before it joins a group.
 
   // Set for a leader.
   BatchPlan plan;
   std::shared_ptr<const BatchTraits> traits;
-  bool has_series = false;  // Some member had a later step when the batch began.
+  bool has_series = false;        // Some member had a later step when the batch began.
   std::optional<BatchWish> wish;  // It must see to this, and then to EndPreparing().
 
   // Set by the leader, unless the batch has failed.
@@ -107,7 +107,7 @@ class BatchGroup final : public FairQueue::Group {
   std::list<BatchTurn*> waiting_;  // By falling priority, then by arrival.
   int batches_running_ = 0;
   int64_t requests_running_ = 0;
-  int series_running_ = 0;  // Of those batches.
+  int series_running_ = 0;      // Of those batches.
   int64_t steps_expected_ = 0;  // The later steps of the requests that have just ended.
   FairQueue::Clock::time_point expected_until_;
 

@@ -97,7 +97,8 @@ Task<absl::Status> Scheduler::OnHost(HostWork kind, const Caller& caller, std::s
   co_return status;
 }
 
-Task<absl::StatusOr<RunResult>> Scheduler::RunInTurn(const Caller& caller, const Request& request, Stopwatch& stopwatch) {
+Task<absl::StatusOr<RunResult>> Scheduler::RunInTurn(const Caller& caller, const Request& request,
+                                                     Stopwatch& stopwatch) {
   std::shared_ptr<BatchGroup> group;
   BatchTurn turn(device_, caller, request, stopwatch);
   if (MayBatch(request)) {
@@ -182,7 +183,8 @@ void Scheduler::RunBatch(BatchTurn& leader, BatchGroup& group) {
     if (const absl::Status status = execution.Run(CheckpointOf(leader)); !status.ok()) {
       if (!IsOneMembersFault(status)) group.Avoid(leader.plan);
       for (BatchTurn* turn : turns) {
-        turn->has_spoiled_state = updates_in_place && turn->request.donates && HasSpoiledState(status);
+        turn->has_spoiled_state =
+            updates_in_place && turn->request.donates && HasSpoiledState(status);
       }
       return;
     }

@@ -67,8 +67,10 @@ class Scheduler {
  private:
   using Turn = FairQueue::Turn;
 
-  Task<absl::StatusOr<RunResult>> RunInTurn(const Caller& caller, const Request& request, Stopwatch& stopwatch);
-  void Observe(const Request& request, const Stopwatch& stopwatch, absl::StatusOr<RunResult>& result) const;
+  Task<absl::StatusOr<RunResult>> RunInTurn(const Caller& caller, const Request& request,
+                                            Stopwatch& stopwatch);
+  void Observe(const Request& request, const Stopwatch& stopwatch,
+               absl::StatusOr<RunResult>& result) const;
   Task<absl::StatusOr<RunResult>> RunAlone(BatchTurn& turn);
   // After their last of `steps` steps. If all the turns can go on at once, makes their requests the
   // next steps.

@@ -65,7 +65,9 @@ inline void StartModelProduct(float (&sum)[Columns / 8][4], Rows row_of_a, Runni
 
 template <typename T, int Columns>
 inline void StartProduct(float (&sum)[Columns / 8][4], uint64_t a, uint64_t b) {
-  const auto row_of_a = [&](unsigned row) { return DescribedRow(a, threadIdx.x % 128 / 32 * 16 + row); };
+  const auto row_of_a = [&](unsigned row) {
+    return DescribedRow(a, threadIdx.x % 128 / 32 * 16 + row);
+  };
   StartModelProduct<T, Columns>(sum, row_of_a, {a, b, Columns, 0}, true);
 }
 
@@ -75,7 +77,8 @@ inline void StartHeldProduct(float (&sum)[Columns / 8][4], const uint32_t (&a)[4
   const auto& lanes = FromAllLanes(Pack<uint32_t, 4>{{a[0], a[1], a[2], a[3]}});
   const auto row_of_a = [&](unsigned row) {
     Pack<uint32_t, 8> words;
-    for (unsigned k = 0; k < 8; ++k) words.at[k] = lanes.at[row % 8 * 4 + k % 4].at[row / 8 + k / 4 * 2];
+    for (unsigned k = 0; k < 8; ++k)
+      words.at[k] = lanes.at[row % 8 * 4 + k % 4].at[row / 8 + k / 4 * 2];
     return words;
   };
   StartModelProduct<float, Columns>(sum, row_of_a, {0, b, Columns, 0}, adds != 0);

@@ -162,7 +162,7 @@ TEST(Gemm, DeclinesWhatItCannotDescribe) {
     *step.add_writes() = DenseOperand(2, {dtype, {1, m, 8}});
     return absl::IsUnimplemented(Must(OpenCublas())->Prepare(step).status());
   };
-  EXPECT_TRUE(declines(DType::kI32, 8));
+  EXPECT_TRUE(declines(DType::kI64, 8));
   EXPECT_TRUE(declines(DType::kF16, int64_t{1} << 31));
 }
 

@@ -1,7 +1,6 @@
 #include "lowering/ir/eval/products.h"
 
 #include <algorithm>
-#include <cmath>
 #include <array>
 #include <cmath>
 #include <limits>

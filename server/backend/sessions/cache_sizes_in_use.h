@@ -9,8 +9,8 @@
 
 namespace kiln {
 
-// The sizes of cache that running answers need, for each decoder. Only answers whose caches have one
-// size run as a batch, so one with a smaller need may take another's size. Thread-safe.
+// The sizes of cache that running answers need, for each decoder. Only answers whose caches have
+// one size run as a batch, so one with a smaller need may take another's size. Thread-safe.
 class CacheSizesInUse {
  public:
   // Counts `size` for as long as the result lives.

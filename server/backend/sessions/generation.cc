@@ -198,7 +198,8 @@ class Sessions::Generation : private Series {
     ++sequence_->position;
     sequence_->tokens.push_back(TokenOf(result));
     AddToTotals(result);
-    SendNewTokens().IgnoreError();  // A write fails only if the caller has gone, which ends the run.
+    SendNewTokens()
+        .IgnoreError();  // A write fails only if the caller has gone, which ends the run.
     request_.inputs[kSamplingInput] = NextSamplingValues();
     SetTokens(*sequence_, 1);
   }
@@ -370,8 +371,8 @@ class Sessions::Generation : private Series {
     request_.inputs[kPositionInput] = Integers({&sequence.position, 1}, {});
     if (seed_) request_.seed = *seed_ + sequence.position;  // For the program's own random numbers.
     const int64_t length = std::ssize(sequence.tokens) + 1;
-    request_.has_later_step =
-        count == 1 && length < decoder_.capacity && length - sequence.answer_start < max_new_tokens_;
+    request_.has_later_step = count == 1 && length < decoder_.capacity &&
+                              length - sequence.answer_start < max_new_tokens_;
   }
 
   HostTensor NextSamplingValues() {
@@ -414,7 +415,7 @@ class Sessions::Generation : private Series {
   std::shared_ptr<void> size_in_use_;
   Sequence* sequence_ = nullptr;
   int64_t sent_ = 0;  // Of its tokens.
-  Request request_;  // With the graph for `step_`. It has the state only while it runs.
+  Request request_;   // With the graph for `step_`. It has the state only while it runs.
   size_t fixed_inputs_end_ = 0;
   DecoderStep step_;
   RunResult totals_;

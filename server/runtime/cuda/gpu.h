@@ -51,8 +51,8 @@ struct Gpu {
   PinnedPool pinned;
   LanePool lanes;
   WeightStore weights;
-  // Held alone by a run that is timed, and shared by other work that would disturb it. Whoever holds
-  // it waits for nothing but the GPU.
+  // Held alone by a run that is timed, and shared by other work that would disturb it. Whoever
+  // holds it waits for nothing but the GPU.
   absl::Mutex timing;
 
   // See CudaCounters.

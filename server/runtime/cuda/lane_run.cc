@@ -388,8 +388,8 @@ absl::StatusOr<DeviceTensor> LaneRun::Keep(const plan::Operand& operand, const S
   const TensorType type = {bounds.dtype, shape};
   KILN_ASSIGN_OR_RETURN(const DeviceBytes memory,
                         AllocateKept(ByteSize(type), whole ? operand.buffer() : -1));
-  KILN_RETURN_IF_ERROR(CopyOutCorner(memory.get(), shape, loaded_.Address(operand, context_, moved_),
-                                     bounds, context_.stream));
+  KILN_RETURN_IF_ERROR(CopyOutCorner(
+      memory.get(), shape, loaded_.Address(operand, context_, moved_), bounds, context_.stream));
   return DeviceTensor{type, memory};
 }
 

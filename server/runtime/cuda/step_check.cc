@@ -95,7 +95,8 @@ struct Layout {
     for (const plan::Operand& read : step.reads()) {
       reads.push_back(makes_up_reads && TakesTrialValues(step, DTypeOf(read)) ? Place(read)
                                                                               : Region());
-      tables.push_back(plan.buffers(read.buffer()).has_table() ? Take(8 * plan.shares()) : Region());
+      tables.push_back(plan.buffers(read.buffer()).has_table() ? Take(8 * plan.shares())
+                                                               : Region());
     }
     for (const plan::Operand& write : step.writes()) {
       writes.push_back(Place(write));
@@ -129,7 +130,7 @@ struct Layout {
 
   int64_t total_bytes = 0;
   Region status, differences, workspace;
-  std::vector<Region> reads;  // Empty where the real values are read.
+  std::vector<Region> reads;   // Empty where the real values are read.
   std::vector<Region> tables;  // For each read. Empty unless it is reached through one.
   std::vector<Region> writes, expected;
 };

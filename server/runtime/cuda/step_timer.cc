@@ -88,8 +88,8 @@ absl::StatusOr<TimedGraph> RecordRepeats(const Operation& operation, const Repea
   });
 }
 
-absl::StatusOr<int> RepeatCount(Gpu& gpu, const Operation& operation, const std::vector<void*>& operands,
-                                const LaunchContext& context) {
+absl::StatusOr<int> RepeatCount(Gpu& gpu, const Operation& operation,
+                                const std::vector<void*>& operands, const LaunchContext& context) {
   KILN_ASSIGN_OR_RETURN(const TimedGraph once,
                         RecordRepeats(operation, {operands, {operands}}, context));
   KILN_ASSIGN_OR_RETURN(const std::vector<double> time, once.Run(gpu.timing));
@@ -135,7 +135,8 @@ absl::StatusOr<size_t> FindFastest(Gpu& gpu, const LoadedPlan& loaded, const pla
   context.workspace = workspace->get();
 
   Repeats repeats = {.warm_up = loaded.Addresses(step, context)};
-  KILN_ASSIGN_OR_RETURN(const int count, RepeatCount(gpu, *candidates[0], repeats.warm_up, context));
+  KILN_ASSIGN_OR_RETURN(const int count,
+                        RepeatCount(gpu, *candidates[0], repeats.warm_up, context));
   repeats.timed.assign(count, repeats.warm_up);
   if (cold_weights) {
     KILN_RETURN_IF_ERROR(MakeWeightsCold(gpu, loaded, step, context.stream, repeats));
@@ -162,7 +163,8 @@ absl::StatusOr<size_t> FindFastest(Gpu& gpu, const LoadedPlan& loaded, const pla
   std::string times;
   for (const Runner& runner : runners)
     absl::StrAppendFormat(&times, ", %d takes %.2f us", runner.place, runner.median_time() / count);
-  LogDebug(absl::StrCat("tuned ", step.summary(), ": of ", candidates.size(), " candidates", times));
+  LogDebug(
+      absl::StrCat("tuned ", step.summary(), ": of ", candidates.size(), " candidates", times));
   return fastest.median_time() < kMustBeatBy * incumbent_us ? fastest.place : 0;
 }
 

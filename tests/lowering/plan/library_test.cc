@@ -242,7 +242,8 @@ TEST_F(LibraryTest, ADecodingStepReadsEachCachedHeadOnceAndInPlace) {
   Finish({Attention(Input({1, 1, 6, 16}, DType::kF16), k, v, builder_.Iota(512) <= position,
                     {.scale = 0.2})});
   request_.tier = Tier::kTuned;
-  EXPECT_THAT(Steps(), ElementsAre(StartsWith("rows[1, 512]"), StartsWith("attention"), "merge of attention's 8 parts"));
+  EXPECT_THAT(Steps(), ElementsAre(StartsWith("rows[1, 512]"), StartsWith("attention"),
+                                   "merge of attention's 8 parts"));
   EXPECT_EQ(Plan().steps(1).launch().blocks(), 2 * 8);
   EXPECT_EQ(Run(), absl::OkStatus());
 }

@@ -66,31 +66,32 @@ class NibbleTest : public ProductTest, public testing::WithParamInterface<DType>
 
 TEST_P(NibbleTest, AreUnpackedInPairsWhereThatIsExact) {
   const DType dtype = GetParam();
-    const Value codes = Reshape(ir::UnpackBits(Weight({264, 192}, DType::kU8, 80), 4), {264, 3, 128});
-    const auto per_group = [&](DType type, double deviation) {
-      return Weight({264, 3, 1}, type, deviation);
-    };
-    const auto wide = [](Value x) { return Cast(x, DType::kF32); };
-    const Value zeros = per_group(DType::kU8, 8);
-    std::vector<Value> outputs;
-    for (const Value weight :
-         {(wide(codes) - 8) * wide(per_group(dtype, 0.02)) + wide(per_group(dtype, 0.02)),
-          (Cast(codes, dtype) - Cast(zeros, dtype)) * per_group(dtype, 0.001),
-          (wide(codes) - wide(zeros)) * wide(per_group(dtype, 0.001)),
-          wide(codes) * per_group(DType::kF32, 0.02)}) {
-      const Value matrix = Reshape(Cast(weight, dtype), {264, 384});
-      outputs.push_back(MatMul(Input({dtype == DType::kF16 ? 1 : 9, 384}, dtype), Transpose(matrix, 0, 1)));
-    }
-    Finish(outputs);
-    const plan::Plan plan = Plan();
-    std::vector<bool> in_pairs;
-    for (const plan::Step& step : plan.steps()) {
-      const std::string& source = plan.kernels(step.launch().kernel()).source();
-      EXPECT_THAT(source, HasSubstr("ThinProduct"));
-      in_pairs.push_back(source.find("NibblePairs") != std::string::npos);
-    }
-    EXPECT_THAT(in_pairs, ElementsAre(true, true, true, false));
-    EXPECT_EQ(Run(), absl::OkStatus());
+  const Value codes = Reshape(ir::UnpackBits(Weight({264, 192}, DType::kU8, 80), 4), {264, 3, 128});
+  const auto per_group = [&](DType type, double deviation) {
+    return Weight({264, 3, 1}, type, deviation);
+  };
+  const auto wide = [](Value x) { return Cast(x, DType::kF32); };
+  const Value zeros = per_group(DType::kU8, 8);
+  std::vector<Value> outputs;
+  for (const Value weight :
+       {(wide(codes) - 8) * wide(per_group(dtype, 0.02)) + wide(per_group(dtype, 0.02)),
+        (Cast(codes, dtype) - Cast(zeros, dtype)) * per_group(dtype, 0.001),
+        (wide(codes) - wide(zeros)) * wide(per_group(dtype, 0.001)),
+        wide(codes) * per_group(DType::kF32, 0.02)}) {
+    const Value matrix = Reshape(Cast(weight, dtype), {264, 384});
+    outputs.push_back(
+        MatMul(Input({dtype == DType::kF16 ? 1 : 9, 384}, dtype), Transpose(matrix, 0, 1)));
+  }
+  Finish(outputs);
+  const plan::Plan plan = Plan();
+  std::vector<bool> in_pairs;
+  for (const plan::Step& step : plan.steps()) {
+    const std::string& source = plan.kernels(step.launch().kernel()).source();
+    EXPECT_THAT(source, HasSubstr("ThinProduct"));
+    in_pairs.push_back(source.find("NibblePairs") != std::string::npos);
+  }
+  EXPECT_THAT(in_pairs, ElementsAre(true, true, true, false));
+  EXPECT_EQ(Run(), absl::OkStatus());
 }
 
 INSTANTIATE_TEST_SUITE_P(Halves, NibbleTest, testing::Values(DType::kF16, DType::kBF16));
