@@ -10,7 +10,8 @@ usage() {
 usage: run-gpu-tests.sh [SUITE]... [-- PYTEST_ARG...]
 
   unit         the GoogleTest programs that need a GPU, each split over several processes
-  conformance  programs and operators against eager; needs PyTorch, pytest and pytest-xdist
+  conformance  programs and operators against eager; needs PyTorch, transformers, grpcio, pytest
+               and pytest-xdist
   opinfo       every float32 entry of PyTorch's OpInfo database at two samples, and a slice of the
                other dtypes; needs PyTorch
   faults       recovery from a real device fault; needs PyTorch, pytest and grpcio

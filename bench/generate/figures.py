@@ -126,8 +126,8 @@ class Figures:
     )
 
     def _narrow(self, weights: str) -> Figure:
-        narrow = [replace(self.upload, weights=weights), replace(self.step, weights=weights)]
-        digest, torch_us, wide = yield [*narrow, self.upload]
+        upload, step = replace(self.upload, weights=weights), replace(self.step, weights=weights)
+        digest, torch_us, wide = yield [upload, step, self.upload]
         gap_us, tokens = self.gap_us(digest)
         yield f"{weights}, between tokens: {against(gap_us, torch_us)}"
         self.check(tokens, weights)

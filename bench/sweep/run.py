@@ -112,17 +112,17 @@ class Sweep:
 
     def measure(self, rates: Rates, finding: Finding) -> Finding:
         torch.backends.cudnn.benchmark = True
-        with self._program(finding) as ((module, inputs), kiln, scratch):
-            with GpuLock(self.folder / "gpu.lock"):
-                finding.kiln.execute_us = kiln("bench", "--runs", TIMED_RUNS)["execute_us"]
-                module, here = module.to(self.device), [x.to(self.device) for x in inputs]
-                finding.floor_us = rates.floor_us(module, here)
-                finding.eager_us = fastest_eager(module, here).median_us(TIMED_S)
-                eager = flatten_outputs(module(*here))
-                wide = module.double()(*(x.double() if x.is_floating_point() else x for x in here))
-                reference = Reference(eager, flatten_outputs(wide))
-                kiln("run", "--tune", "--output-dir", scratch / "outputs")
-                finding.kiln.error_share = reference.check(read_outputs(scratch / "outputs"))
+        lock = GpuLock(self.folder / "gpu.lock")
+        with self._program(finding) as ((module, inputs), kiln, scratch), lock:
+            finding.kiln.execute_us = kiln("bench", "--runs", TIMED_RUNS)["execute_us"]
+            module, here = module.to(self.device), [x.to(self.device) for x in inputs]
+            finding.floor_us = rates.floor_us(module, here)
+            finding.eager_us = fastest_eager(module, here).median_us(TIMED_S)
+            eager = flatten_outputs(module(*here))
+            wide = module.double()(*(x.double() if x.is_floating_point() else x for x in here))
+            reference = Reference(eager, flatten_outputs(wide))
+            kiln("run", "--tune", "--output-dir", scratch / "outputs")
+            finding.kiln.error_share = reference.check(read_outputs(scratch / "outputs"))
         return finding
 
 
