@@ -77,3 +77,11 @@ def test_generation_is_timed_and_checked(binaries, pytestconfig):
     printed = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
     assert "between tokens: Kiln" in printed
     assert "32 callers" in printed
+
+
+def test_a_quantized_model_is_timed_beside_its_original(binaries, pytestconfig):
+    command = [sys.executable, "-m", "bench.quantized", "--encoder=tiny", "--batch=2"]
+    command += [f"--bin-dir={binaries.folder}", "--device=cpu"]
+    printed = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
+    assert printed.startswith("tiny-int8.pt2: ")
+    assert 0 < float(printed.split()[-1].removesuffix("%")) < 5
