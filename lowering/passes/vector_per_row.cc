@@ -38,7 +38,7 @@ class RowRepeater {
   }
 
   Value Rebuild(Value x) {
-    const ir::Node node = x.node();
+    const ir::Node& node = x.node();
     if (const auto* reduce = node.As<ir::ReduceOp>()) {
       if (node.element_count() != 1 || x.input(0).node().element_count() != length_ ||
           x.input(0).node().counted()) {
