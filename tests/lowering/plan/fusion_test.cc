@@ -228,7 +228,8 @@ TEST_F(PlanTest, SmallStepsThatAreIndependentShareALaunch) {
 
 TEST_F(PlanTest, ThreadsGoAlongTheRowsThatASumLooksUp) {
   const Value ids = Slice(Placeholder({4096, 1000}, DType::kI64), 1, 0, 20);
-  const Value rows = Take(Weight({100, 64}), 0, ids, ir::IndexPolicy::kClamp);
+  // Smaller than the tensor of ids, but too large to stay in a multiprocessor's cache.
+  const Value rows = Take(Placeholder({40'000, 64}), 0, ids, ir::IndexPolicy::kClamp);
   Finish({Reduce(rows, ir::Combiner::kSum, {1})});
   EXPECT_THAT(Plan().kernels(0).source(), HasSubstr("Load<4>"));
 }
