@@ -11,7 +11,7 @@ absl::Status TokenSender::Add(std::span<const int64_t> tokens) {
     unsent_.mutable_tokens()->Add(tokens.begin(), tokens.end());
     if (std::exchange(is_writing_, true)) return absl::OkStatus();
   }
-  Start(WriteUnsent(), [this](const absl::Status& status) { EndWriting(status); });
+  Start(WriteUnsent(), [this](absl::Status status) { EndWriting(std::move(status)); });
   return absl::OkStatus();
 }
 
@@ -34,12 +34,12 @@ Task<absl::Status> TokenSender::WriteUnsent() {
   co_return co_await send_(message);
 }
 
-void TokenSender::EndWriting(const absl::Status& status) {
+void TokenSender::EndWriting(absl::Status status) {
   std::unique_lock lock(mutex_);
-  status_ = status;
-  if (status.ok() && !unsent_.tokens().empty()) {
+  status_ = std::move(status);  // ThreadSanitizer cannot follow a count that threads share.
+  if (status_.ok() && !unsent_.tokens().empty()) {
     lock.unlock();
-    Start(WriteUnsent(), [this](const absl::Status& next) { EndWriting(next); });
+    Start(WriteUnsent(), [this](absl::Status next) { EndWriting(std::move(next)); });
     return;
   }
   is_writing_ = false;

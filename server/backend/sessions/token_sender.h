@@ -29,7 +29,7 @@ class TokenSender {
 
  private:
   Task<absl::Status> WriteUnsent();
-  void EndWriting(const absl::Status& status);
+  void EndWriting(absl::Status status);
 
   const SendTokens& send_;
   Strand& writes_;
