@@ -67,7 +67,8 @@ int64_t TokenOf(const RunResult& result) { return result.outputs[0].values<int64
 class Sessions::Generation : private Series {
  public:
   Generation(Sessions& sessions, const Caller& caller, Session& session,
-             const v1::GenerateRequest& message, std::optional<uint64_t> seed, const Send& send)
+             const v1::GenerateRequest& message, std::optional<uint64_t> seed,
+             const SendTokens& send)
       : sessions_(sessions),
         caller_(caller),
         session_(session),
@@ -198,8 +199,8 @@ class Sessions::Generation : private Series {
     ++sequence_->position;
     sequence_->tokens.push_back(TokenOf(result));
     AddToTotals(result);
-    SendNewTokens()
-        .IgnoreError();  // A write fails only if the caller has gone, which ends the run.
+    // A write fails only if the caller has gone, which ends the run.
+    SendNewTokens().IgnoreError();
     request_.inputs[kSamplingInput] = NextSamplingValues();
     SetTokens(*sequence_, 1);
   }
@@ -273,8 +274,7 @@ class Sessions::Generation : private Series {
   absl::Status Reserve(int64_t answer_start) {
     const int64_t most = std::min(answer_start + max_new_tokens_, decoder_.capacity);
     const int64_t size = std::max(most, CacheSizeFor(decoder_, most));
-    const int64_t bytes = StateBytes(signature_, CacheTypes(signature_, decoder_, size));
-    reserved_bytes_ = std::max(bytes, BytesOf(session_.state));
+    reserved_bytes_ = std::max(CacheBytes(size), BytesOf(session_.state));
     return session_.charge.Set(reserved_bytes_);
   }
 
@@ -317,8 +317,11 @@ class Sessions::Generation : private Series {
     }
     const int64_t larger = sessions_.cache_sizes_.Largest(decoder_key_, kMostSpareRoom * needed);
     if (larger <= size) return size;
-    const int64_t bytes = StateBytes(signature_, CacheTypes(signature_, decoder_, larger));
-    return session_.charge.Set(std::max(bytes, reserved_bytes_)).ok() ? larger : size;
+    return session_.charge.Set(std::max(CacheBytes(larger), reserved_bytes_)).ok() ? larger : size;
+  }
+
+  int64_t CacheBytes(int64_t size) const {
+    return StateBytes(signature_, CacheTypes(signature_, decoder_, size));
   }
 
   Task<absl::Status> SizeCaches(Sequence& sequence, int64_t size) {
@@ -400,7 +403,7 @@ class Sessions::Generation : private Series {
   const Caller& caller_;
   Session& session_;
   const v1::GenerateRequest& message_;
-  const Send& send_;
+  const SendTokens& send_;
   TokenSender sender_;
   const Signature& signature_;
   std::vector<int64_t> stop_;  // Sorted.
@@ -423,7 +426,7 @@ class Sessions::Generation : private Series {
 
 Task<absl::Status> Sessions::Generate(const Caller& caller, const Request& request,
                                       v1::GenerateRequest& message,
-                                      std::shared_ptr<Session> session, const Send& send) {
+                                      std::shared_ptr<Session> session, const SendTokens& send) {
   KILN_CO_RETURN_IF_ERROR(CheckSampling(message));
   const bool is_own = session == nullptr;
   if (is_own) {

@@ -30,8 +30,6 @@ struct Step {
 // ordinary request for a program that takes the state and gives the next. Thread-safe.
 class Sessions {
  public:
-  using Send = SendTokens;
-
   // The references outlive it.
   Sessions(Scheduler& scheduler, Engine& engine, HandleTable& handles, ThreadPool& threads);
 
@@ -63,7 +61,7 @@ class Sessions {
   // `request` has the graph and the options, and `session` may be null. See generation.cc.
   Task<absl::Status> Generate(const Caller& caller, const Request& request,
                               v1::GenerateRequest& message, std::shared_ptr<Session> session,
-                              const Send& send);
+                              const SendTokens& send);
 
   SessionTable& table() { return table_; }
 

@@ -11,7 +11,7 @@ absl::Status TokenSender::Add(std::span<const int64_t> tokens) {
     unsent_.mutable_tokens()->Add(tokens.begin(), tokens.end());
     if (std::exchange(is_writing_, true)) return absl::OkStatus();
   }
-  Start(WriteUnsent(), [this](absl::Status status) { EndWriting(std::move(status)); });
+  StartWriting();
   return absl::OkStatus();
 }
 
@@ -22,6 +22,10 @@ Task<absl::Status> TokenSender::Flush() {
     return is_writing_;
   });
   co_return status_;
+}
+
+void TokenSender::StartWriting() {
+  Start(WriteUnsent(), [this](absl::Status status) { EndWriting(std::move(status)); });
 }
 
 Task<absl::Status> TokenSender::WriteUnsent() {
@@ -39,7 +43,7 @@ void TokenSender::EndWriting(absl::Status status) {
   status_ = std::move(status);  // ThreadSanitizer cannot follow a count that threads share.
   if (status_.ok() && !unsent_.tokens().empty()) {
     lock.unlock();
-    Start(WriteUnsent(), [this](absl::Status next) { EndWriting(std::move(next)); });
+    StartWriting();
     return;
   }
   is_writing_ = false;

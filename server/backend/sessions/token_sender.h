@@ -28,6 +28,7 @@ class TokenSender {
   Task<absl::Status> Flush();
 
  private:
+  void StartWriting();
   Task<absl::Status> WriteUnsent();
   void EndWriting(absl::Status status);
 

@@ -192,7 +192,7 @@ Task<absl::Status> KilnService::Generate(Caller& caller, Call& call) {
         request, co_await backend_.NewStep(caller, *session, message.graph(), message.options()));
   }
   int64_t uncounted_prompt = message.tokens_size();
-  const Sessions::Send send = [&](const v1::GenerateResponse& reply) {
+  const SendTokens send = [&](const v1::GenerateResponse& reply) {
     backend_.name_metrics().CountTokens(*request.graph, std::exchange(uncounted_prompt, 0),
                                         reply.tokens_size());
     return call.Write(reply);
