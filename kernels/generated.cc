@@ -29,18 +29,23 @@ class KernelLaunch final : public Operation {
     fields.insert(fields.end(), launch_.words().begin(), launch_.words().end());
     void* parameter = fields.data();
 
+    absl::InlinedVector<cudaLaunchAttribute, 2> attributes;
     // The kernel may start while the one before it drains: it waits before it touches the arena.
-    cudaLaunchAttribute overlap = {};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
-    const bool overlaps = programmatic_ && context.overlap;
+    if (programmatic_ && context.overlap) {
+      attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                            .val = {.programmaticStreamSerializationAllowed = 1}});
+    }
+    if (const auto blocks = static_cast<unsigned>(launch_.cluster_blocks()); blocks > 1) {
+      attributes.push_back(
+          {.id = cudaLaunchAttributeClusterDimension, .val = {.clusterDim = {blocks, 1, 1}}});
+    }
     const cudaLaunchConfig_t config = {
         .gridDim = dim3(static_cast<unsigned>(launch_.blocks())),
         .blockDim = dim3(launch_.threads()),
         .dynamicSmemBytes = static_cast<size_t>(launch_.shared_bytes()),
         .stream = context.stream,
-        .attrs = overlaps ? &overlap : nullptr,
-        .numAttrs = overlaps ? 1U : 0U,
+        .attrs = attributes.data(),
+        .numAttrs = static_cast<unsigned>(attributes.size()),
     };
     return KILN_CUDA_STATUS(cudaLaunchKernelExC(&config, kernel_.function, &parameter));
   }

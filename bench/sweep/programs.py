@@ -172,7 +172,7 @@ def _recurrent(kind: type[nn.LSTM | nn.GRU], batch: int, width: int, dtype: torc
 
 def recurrent_layers() -> Named:
     for kind, (batch, width), (short, dtype) in itertools.product(
-        [nn.LSTM, nn.GRU], [(1, 128), (1, 512), (32, 256)], DTYPES.items()
+        [nn.LSTM, nn.GRU], [(1, 128), (1, 256), (1, 512), (64, 64), (32, 256)], DTYPES.items()
     ):
         name = f"{kind.__name__.lower()}/{batch}x{width}/{short}"
         yield name, functools.partial(_recurrent, kind, batch, width, dtype)

@@ -93,6 +93,35 @@ inline void AtomicCombineAll(T* address, Pack<T, Count> values) {
   }
 }
 
+// Combines a thread's updates in its registers for as long as they go to the same place.
+template <typename How, typename T, typename Register, int Count>
+class RunTotals {
+ public:
+  void Combine(T* place, Pack<Register, Count> values) {
+    if (place == place_) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) values.at[i] = How::Combine(totals_.at[i], values.at[i]);
+    } else {
+      Flush();
+    }
+    place_ = place;
+    totals_ = values;
+  }
+
+  // Ends the last run.
+  void Flush() const {
+    if (place_ == nullptr) return;
+    Pack<T, Count> narrow;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) narrow.at[i] = Narrow<T>(totals_.at[i]);
+    AtomicCombineAll<How, Count>(place_, narrow);
+  }
+
+ private:
+  T* place_ = nullptr;
+  Pack<Register, Count> totals_ = {};
+};
+
 // A block's own totals for a small tensor that many updates contend for. Neighbouring lanes use
 // different copies, which lie in different banks. The whole block must make it and merge it.
 template <typename How, typename Register, int Elements, int Copies>

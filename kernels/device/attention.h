@@ -11,9 +11,9 @@ namespace kiln {
 
 // With SplitKeys, as suits a few queries, all the warps take the same 16, and each takes its own
 // keys. With FastPath, tiles that need no bounds tests have code of their own, which doubles
-// compile time.
+// compile time. Warpgroups needs sm_90a.
 template <typename T, int HeadSize, int Warps, int KeyTile, bool SplitKeys, bool Causal,
-          bool FastPath>
+          bool FastPath, bool Warpgroups>
 class FusedAttention {
  public:
   // `scoring` is a scale, or a function of a product and its batch, head, query and key.
@@ -38,7 +38,7 @@ class FusedAttention {
     const T* const value_rows = v.At(batch, 0, key_head);
 
     WaitForEarlierKernels();
-    T* const query_rows = DynamicShared<T>();
+    T* const query_rows = Tiles::Memory();
     Fetch<kQueryTile>(query_rows, q.At(batch, 0, head), q.row_stride, first_query, sizes.queries);
     Span keys = KeysOf<kQueryTile>(ranges, batch, head, first_query, sizes);
     if (parts > 1 && keys.first < keys.end) {
@@ -46,7 +46,10 @@ class FusedAttention {
       keys.first += blockIdx.x % parts * length;
       keys.end = Min(keys.end, keys.first + length);
     }
-    const Span warp_keys = SplitKeys ? keys : KeysOf<16>(ranges, batch, head, warp_query, sizes);
+    const int group_query = warp_query / Tiles::kQueries * Tiles::kQueries;
+    const Span warp_keys = SplitKeys || Tiles::kQueries == kQueryTile
+                               ? keys
+                               : KeysOf<Tiles::kQueries>(ranges, batch, head, group_query, sizes);
     T* const warp_rows = query_rows + (warp_query - first_query) * kPitch;
     const auto stage = [&](int key) {
       return query_rows + (kQueryTile + (key - keys.first) / kStep % 2 * 2 * kStep) * kPitch;
@@ -68,10 +71,11 @@ class FusedAttention {
       float biases[KeyTile / 8][4];
       if (wanted) LoadBiases(biases, mask, batch, head, warp_query, key, sizes);
       WaitForCopies<1>();
+      if constexpr (Warpgroups) ShowToProducts();
       __syncthreads();
       if (start == keys.first) state.tiles_.LoadQueries(warp_rows);
       const T* const rows = stage(start) + warp_key * kPitch;
-      const int whole_end = Causal ? Min(warp_keys.end, warp_query + 1) : warp_keys.end;
+      const int whole_end = Causal ? Min(warp_keys.end, group_query + 1) : warp_keys.end;
       const auto score = [&](float product, int i) {
         const float bias = biases[i / 4][i % 4];
         if constexpr (kSameType<Scoring, float>) {
@@ -107,8 +111,9 @@ class FusedAttention {
   }
 
  private:
-  static constexpr int kHead = (HeadSize + 15) / 16 * 16;
-  static constexpr int kPitch = AttentionTiles<T, kHead>::kPitch;
+  using Tiles = AttentionTiles<T, HeadSize, KeyTile, Warpgroups>;
+  static constexpr int kHead = Tiles::kHead;
+  static constexpr int kPitch = Tiles::kPitch;
   static constexpr int kQueryTile = SplitKeys ? 16 : 16 * Warps;
   static constexpr int kStep = SplitKeys ? Warps * KeyTile : KeyTile;  // The keys of a stage.
   static constexpr int kVector = 16 / sizeof(T);
@@ -160,7 +165,7 @@ class FusedAttention {
       const int column = (round + threadIdx.x) % kPerRow * kVector;
       if (Rows * kPerRow % (32 * Warps) != 0 && row >= Rows) break;
       const bool valid = first + row < end && column < HeadSize;
-      CopyAsync(to + row * kPitch + column, valid ? start + row * row_stride + column : start,
+      CopyAsync(to + Tiles::Place(row, column), valid ? start + row * row_stride + column : start,
                 valid);
     }
   }
@@ -198,11 +203,7 @@ class FusedAttention {
   template <bool Whole, typename Score>
   void Attend(const T* keys, Score score_of, int diagonal, int count) {
     float scores[KeyTile / 8][4] = {};
-#pragma unroll
-    for (int key = 0; key < KeyTile; key += 16) {
-      if (Whole || key < count)
-        tiles_.Score(keys + key * kPitch, scores[key / 8], scores[key / 8 + 1]);
-    }
+    tiles_.template Score<Whole>(keys, count, scores);
     float peaks[2] = {peaks_[0], peaks_[1]};
 #pragma unroll
     for (int i = 0; i < KeyTile / 2; ++i) {
@@ -228,11 +229,7 @@ class FusedAttention {
       score = FlushedExp2((score - peaks[i / 2 % 2]) * kLog2E);
       totals_[i / 2 % 2] += score;
     }
-#pragma unroll
-    for (int key = 0; key < KeyTile; key += 16) {
-      if (Whole || key < count)
-        tiles_.Mix(keys + (kStep + key) * kPitch, scores[key / 8], scores[key / 8 + 1], result_);
-    }
+    tiles_.template Mix<Whole>(keys + kStep * kPitch, count, scores, result_);
   }
 
   // Each warp has attended to a share of the keys, with peaks of its own.
@@ -306,7 +303,7 @@ class FusedAttention {
       };
 #pragma unroll
       for (int d = 0; d < kHead / 8; ++d) {
-        Store<2>(rows + (lane / 4 + 8 * row) * kPitch + 8 * d + lane % 4 * 2,
+        Store<2>(rows + Tiles::Place(lane / 4 + 8 * row, 8 * d + lane % 4 * 2),
                  {{result(d, 0), result(d, 1)}});
       }
     }
@@ -318,11 +315,11 @@ class FusedAttention {
       const int column = (round + lane) % kPerRow * kVector;
       if (row < Min(16, row_count))
         Store<kVector>(out + row * row_stride + column,
-                       Load<kVector>(rows + row * kPitch + column));
+                       Load<kVector>(rows + Tiles::Place(row, column)));
     }
   }
 
-  AttentionTiles<T, kHead> tiles_;
+  Tiles tiles_;
   float result_[kHead / 8][4] = {};
   float peaks_[2] = {MinusInfinity(), MinusInfinity()};
   float totals_[2] = {};  // Of this lane's keys.

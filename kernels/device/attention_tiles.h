@@ -1,14 +1,15 @@
 #pragma once
 
-#include "kernels/device/tensor_core.h"
+#include "kernels/device/warpgroup.h"
 
-// One warp's two products in attention, for 16 queries and 16 keys at a time. Rows lie in shared
-// memory, 16 bytes further apart than they are long, which spreads them over the banks.
+// The two products of attention, and how their rows lie in shared memory. Each warp has 16 queries.
 
 namespace kiln {
 
+// One warp's products for 16 keys. Rows lie 16 bytes further apart than they are long, which
+// spreads them over the banks.
 template <typename T, int Head>
-class AttentionTiles {
+class SixteenKeys {
  public:
   static constexpr int kPitch = Head + 8;
 
@@ -62,7 +63,7 @@ class AttentionTiles {
 // Each float32 is the sum of two TF32 numbers, and three of their four products give float32's
 // accuracy. PyTorch's own float32 attention does the same.
 template <int Head>
-class AttentionTiles<float, Head> {
+class SixteenKeys<float, Head> {
  public:
   static constexpr int kPitch = Head + 4;
 
@@ -122,6 +123,112 @@ class AttentionTiles<float, Head> {
   }
 
   const float* queries_;
+};
+
+// Of a tile of Keys, only the first `count` are there, unless it is Whole.
+template <typename T, int HeadSize, int Keys, bool Warpgroups>
+class AttentionTiles {
+ public:
+  static constexpr int kHead = (HeadSize + 15) / 16 * 16;
+  static constexpr int kPitch = SixteenKeys<T, kHead>::kPitch;
+  static constexpr int kQueries = 16;  // Those that take the same path.
+
+  static T* Memory() { return DynamicShared<T>(); }
+  static int Place(int row, int column) { return row * kPitch + column; }
+
+  void LoadQueries(const T* rows) { products_.LoadQueries(rows); }
+
+  template <bool Whole>
+  void Score(const T* keys, int count, float (&scores)[Keys / 8][4]) const {
+#pragma unroll
+    for (int key = 0; key < Keys; key += 16) {
+      if (Whole || key < count)
+        products_.Score(keys + key * kPitch, scores[key / 8], scores[key / 8 + 1]);
+    }
+  }
+
+  template <bool Whole>
+  void Mix(const T* values, int count, const float (&weights)[Keys / 8][4],
+           float (&result)[kHead / 8][4]) const {
+#pragma unroll
+    for (int key = 0; key < Keys; key += 16) {
+      if (Whole || key < count)
+        products_.Mix(values + key * kPitch, weights[key / 8], weights[key / 8 + 1], result);
+    }
+  }
+
+ private:
+  SixteenKeys<T, kHead> products_;
+};
+
+// Four warps multiply together. Each 8 rows lie as panels of 64 columns, one after another.
+template <typename T, int HeadSize, int Keys>
+class AttentionTiles<T, HeadSize, Keys, true> {
+ public:
+  static constexpr int kHead = (HeadSize + 63) / 64 * 64;
+  static constexpr int kPitch = kHead;
+  static constexpr int kQueries = 64;
+
+  static T* Memory() { return reinterpret_cast<T*>(AlignedShared()); }
+  static int Place(unsigned row, unsigned column) {
+    return row / 8 * 8 * kHead + column / 64 * 512 + row % 8 * 64 + (column % 64 ^ row % 8 * 8);
+  }
+
+  void LoadQueries(const T* rows) {
+    queries_ = Describe(rows - threadIdx.x / 32 % 4 * 16 * kPitch);
+  }
+
+  template <bool Whole>
+  void Score(const T* keys, int /*count*/, float (&scores)[Keys / 8][4]) const {
+    PinAll(scores);
+    BeginProducts();
+#pragma unroll
+    for (int column = 0; column < HeadSize; column += 16) {
+      const int chunk = Place(0, column) / 8;
+      StartProduct<T, Keys>(scores, queries_ + chunk, Describe(keys) + chunk);
+    }
+    Finish(scores);
+  }
+
+  template <bool Whole>
+  void Mix(const T* values, int /*count*/, const float (&weights)[Keys / 8][4],
+           float (&result)[kHead / 8][4]) const {
+    uint32_t pairs[Keys / 16][4];
+#pragma unroll
+    for (int i = 0; i < Keys / 4; ++i) {
+      pairs[i / 4][i % 4] = NarrowPair<T>(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
+    }
+    PinAll(pairs);
+    PinAll(result);
+    BeginProducts();
+#pragma unroll
+    for (int key = 0; key < Keys; key += 16) {
+#pragma unroll
+      for (int column = 0; column < kHead; column += 64) {
+        StartProductDownRows<T>(result + column / 8, pairs[key / 16],
+                                Describe(values) + Place(key, column) / 8);
+      }
+    }
+    Finish(result);
+  }
+
+ private:
+  static uint64_t Describe(const T* rows) { return DescribeRows(rows, 8 * kHead * sizeof(T)); }
+
+  template <typename Number, int Count>
+  static void PinAll(Number (&numbers)[Count][4]) {
+#pragma unroll
+    for (int i = 0; i < 4 * Count; ++i) Pin(numbers[i / 4][i % 4]);
+  }
+
+  template <int Count>
+  static void Finish(float (&sums)[Count][4]) {
+    CommitProducts();
+    WaitForProducts<0>();
+    PinAll(sums);
+  }
+
+  uint64_t queries_ = 0;
 };
 
 }  // namespace kiln

@@ -149,21 +149,15 @@ class ProductTile {
     return sum;
   }
 
-  // The hardware takes a row's number from its address, so the ring starts on a whole group of
-  // rows.
-  static unsigned char* Ring() {
-    unsigned char* const start = DynamicShared<unsigned char>();
-    return start + (0 - SharedAddress(start)) % 1024;
-  }
   // A split factor has its two parts in alternate rows, and a stage has them one after the other.
   static int Unzipped(unsigned row) { return Split ? row % 2 * Columns + row / 2 : row; }
   static T* At(int step, int row, int chunk) {
     constexpr int kStageRows = Split ? 2 * Columns : Rows + Columns;
     const int first = static_cast<unsigned>(step) % Stages * kStageRows;
-    return reinterpret_cast<T*>(Ring() + (first + row) * 128 + (chunk ^ (row & 7)) * 16);
+    return reinterpret_cast<T*>(AlignedShared() + (first + row) * 128 + (chunk ^ (row & 7)) * 16);
   }
   static S* Total(int row, int column) {
-    return reinterpret_cast<S*>(Ring()) + row * (Columns + 8) + column;
+    return reinterpret_cast<S*>(AlignedShared()) + row * (Columns + 8) + column;
   }
 
   // Multiplies two chunks. The warp's rows begin at `first` in `a`, and the second factor at row

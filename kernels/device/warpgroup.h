@@ -7,11 +7,18 @@
 
 namespace kiln {
 
-// Describes 32 bytes of each of a tile's rows, which are laid out as ProductTile does it.
-inline uint64_t DescribeRows(const void* first) {
-  constexpr uint64_t kEightRowsApart = uint64_t{1024 / 16} << 32;
+// The hardware takes a row's number from its address, so tiles start on a whole group of 8 rows.
+inline unsigned char* AlignedShared() {
+  unsigned char* const start = DynamicShared<unsigned char>();
+  return start + (0 - SharedAddress(start)) % 1024;
+}
+
+// Describes a tile's rows of 128 bytes, in groups of 8 that are so far apart. Chunk c of row r lies
+// at place c ^ r % 8.
+inline uint64_t DescribeRows(const void* first, uint64_t group_bytes = 1024) {
   constexpr uint64_t kSwizzled128 = uint64_t{1} << 62;
-  return (SharedAddress(first) & 0x3ffff) / 16 | uint64_t{1} << 16 | kEightRowsApart | kSwizzled128;
+  return (SharedAddress(first) & 0x3ffff) / 16 | uint64_t{1} << 16 | group_bytes / 16 << 32 |
+         kSwizzled128;
 }
 
 }  // namespace kiln
@@ -104,6 +111,23 @@ inline void StartHeldProduct(float (&sum)[Columns / 8][4], const uint32_t (&a)[4
   }
   KILN_FOR_WIDTHS(KILN_CASE)
 #undef KILN_CASE
+}
+
+// Starts sum[64, 64] += a[64, 16] * b[16, 64] for 16-bit floats, with `a` in registers. Here each
+// row of `b` is one step of the depth.
+template <typename T>
+inline void StartProductDownRows(float (*sum)[4], const uint32_t (&a)[4], uint64_t b) {
+#define KILN_WGMMA(types)                                                             \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" KILN_NAMES_64 \
+               "}, {%33, %34, %35, %36}, %32, 1, 1, 1, 1;"                            \
+               : KILN_SUMS_64("+f")                                                   \
+               : "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+  if constexpr (kSameType<T, Half>) {
+    KILN_WGMMA("f16.f16");
+  } else {
+    KILN_WGMMA("bf16.bf16");
+  }
+#undef KILN_WGMMA
 }
 
 }  // namespace kiln

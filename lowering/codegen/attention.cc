@@ -13,11 +13,14 @@ struct Tiling {
   int warps = 4;
   int keys = 64;  // That a warp takes at once.
   bool split_keys = false;
+  bool warpgroups = false;
 
   int query_rows() const { return split_keys ? 16 : 16 * warps; }
 };
 
 int64_t SharedBytes(const ir::Node& node, Tiling tiling) {
+  if (tiling.warpgroups)
+    return 1024 + (tiling.query_rows() + 4 * tiling.keys) * RoundUp(node.dims[3].bound, 64) * 2;
   const int64_t row_bytes = RoundUp(node.dims[3].bound, 16) * ByteSize(node.dtype) + 16;
   return (tiling.query_rows() + 4 * tiling.keys * (tiling.split_keys ? tiling.warps : 1)) *
          row_bytes;
@@ -160,10 +163,14 @@ Kernel AttentionKernel(const Context& context, ir::NodeId id, const Operands& op
   const auto flag = [](bool value) { return value ? ", true" : ", false"; };
   writer.Line("FusedAttention<", StorageType(node.dtype), ", ", k[3], ", ", tiling.warps, ", ",
               tiling.keys, flag(tiling.split_keys), flag(op.causal),
-              flag(context.tier == Tier::kTuned), ">::Run(", absl::StrJoin(arguments, ", "), ");");
+              flag(context.tier == Tier::kTuned), flag(tiling.warpgroups), ">::Run(",
+              absl::StrJoin(arguments, ", "), ");");
   const int64_t blocks = k[0] * layout.heads * parts * CeilDiv(layout.queries, tiling.query_rows());
+  // A block's warps keep in step, so it takes a second block to multiply during their softmax.
+  const bool two_fit = tiling.warpgroups && k[3] <= 128 && tiling.keys <= 64;
   return std::move(writer).Finish("attention", blocks, 32 * tiling.warps,
-                                  static_cast<int>(SharedBytes(node, tiling)));
+                                  static_cast<int>(SharedBytes(node, tiling)),
+                                  two_fit && tiling.warps == 8 ? 2 : 1);
 }
 
 KernelStep MergeStep(const Context& context, ir::NodeId id, const BufferRef& results,
@@ -198,6 +205,19 @@ std::vector<Tiling> Tilings(const ir::Node& node, const QueryLayout& layout, int
   return {{4, tile}, {8, tile}, {2, tile}, {4, tile == 32 ? 16 : 32}};
 }
 
+// For the tuner to time beside those. A large head's result leaves no registers for many keys.
+std::vector<Tiling> WarpgroupTilings(const Context& context, const ir::Node& node,
+                                     const QueryLayout& layout) {
+  const int64_t head = node.dims[3].bound;
+  if (context.tier != Tier::kTuned || context.target.architecture != 90 ||
+      ByteSize(node.dtype) != 2 || head <= 32 || layout.queries <= 32) {
+    return {};
+  }
+  const int other = head > 64 ? 32 : 128;
+  return {
+      {4, 64, false, true}, {8, 64, false, true}, {4, other, false, true}, {8, other, false, true}};
+}
+
 }  // namespace
 
 AttentionSteps GenerateAttention(const Context& context, const fusion::Group& group) {
@@ -216,13 +236,20 @@ AttentionSteps GenerateAttention(const Context& context, const fusion::Group& gr
   // These are views, so the function of the scores must not take one for the whole of its buffer.
   for (size_t i = 0; i < context.placement.operands.at(id).size(); ++i)
     step.operands.reads[i].part = -1;
-  const size_t wanted = context.tier == Tier::kTuned ? 4 : 1;
+  const auto add = [&](const std::vector<Tiling>& tilings, size_t wanted) {
+    for (const Tiling tiling : tilings) {
+      if (wanted == 0 || SharedBytes(node, tiling) > context.target.shared_bytes_per_block)
+        continue;
+      step.candidates.push_back(AttentionKernel(context, id, step.operands, layout, tiling, parts));
+      --wanted;
+    }
+  };
+  const std::vector<Tiling> together = WarpgroupTilings(context, node, layout);
   // One of them fits the 99 KiB of the smallest GPUs, at every head size.
-  for (const Tiling tiling : Tilings(node, layout, keys[1], parts)) {
-    if (SharedBytes(node, tiling) > context.target.shared_bytes_per_block) continue;
-    step.candidates.push_back(AttentionKernel(context, id, step.operands, layout, tiling, parts));
-    if (step.candidates.size() == wanted) break;
-  }
+  add(Tilings(node, layout, keys[1], parts), context.tier != Tier::kTuned ? 1
+                                             : together.empty()           ? 4
+                                                                          : 2);
+  add(together, together.size());
   return steps;
 }
 

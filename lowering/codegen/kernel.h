@@ -38,6 +38,7 @@ struct Kernel {
   int64_t blocks = 1;
   int threads = 1;
   int shared_bytes = 0;
+  int cluster_blocks = 1;
   std::vector<uint64_t> words;
 };
 

@@ -54,8 +54,8 @@ const char* CombinerName(ir::Combiner combiner) {
   }
 }
 
-Slot Printer::NewSlot(int64_t size) {
-  const ExprId variable = expander_.exprs().Provided(DType::kI64, Readiness::kAtOnce);
+Slot Printer::NewSlot(int64_t size, Readiness readiness) {
+  const ExprId variable = expander_.exprs().Provided(DType::kI64, readiness);
   return {variable, expander_.exprs().ToIndex(variable, {0, size - 1}), size};
 }
 
@@ -147,8 +147,10 @@ std::string Printer::Code(ExprId id) {
   }
 }
 
-int64_t Printer::PackWidth(DType dtype, Index address) {
-  return indices().Alignment(address, 16 / ByteSize(dtype));
+int64_t Printer::PackWidth(ir::NodeId node, Index address) {
+  const DType dtype = context_.graph[node].dtype;
+  const bool is_widened = shared_arrays_.contains(node);
+  return indices().Alignment(address, 16 / ByteSize(is_widened ? ComputeType(dtype) : dtype));
 }
 
 SourceWriter::Key Printer::PackKey(const Expr& load, int64_t first) const {
@@ -159,11 +161,11 @@ std::string Printer::LoadCode(const Expr& load) {
   for (; surveyed_ < exprs().size(); ++surveyed_) {
     const Expr& other = exprs()[surveyed_];
     if (other.kind != ExprKind::kLoad) continue;
-    const int64_t first = AlignDown(other.index.constant, PackWidth(other.dtype, other.index));
+    const int64_t first = AlignDown(other.index.constant, PackWidth(other.node, other.index));
     loaded_lanes_[PackKey(other, first)] |= 1U << (other.index.constant - first);
   }
   // The narrowest aligned pack that holds all the lanes in use.
-  const int64_t widest = AlignDown(load.index.constant, PackWidth(load.dtype, load.index));
+  const int64_t widest = AlignDown(load.index.constant, PackWidth(load.node, load.index));
   const uint32_t lanes = loaded_lanes_.at(PackKey(load, widest));
   const uint32_t differing = std::countr_zero(lanes) ^ (std::bit_width(lanes) - 1);
   const int64_t width = int64_t{1} << std::bit_width(differing);
@@ -174,9 +176,11 @@ std::string Printer::LoadCode(const Expr& load) {
   if (writer_.Recall(key) == nullptr) {
     const std::string guard = Guarded("", load.args[0]);
     const std::string address = IndexText({load.index.form, first});
-    writer_.Remember(
-        key, writer_.Declare("auto", StrCat("Load<", width, ">(", writer_.Input(load.node), " + ",
-                                            address, guard.empty() ? "" : ", ", guard, ")")));
+    const std::string array = shared_arrays_.contains(load.node) ? shared_arrays_.at(load.node)
+                                                                 : writer_.Input(load.node);
+    writer_.Remember(key,
+                     writer_.Declare("auto", StrCat("Load<", width, ">(", array, " + ", address,
+                                                    guard.empty() ? "" : ", ", guard, ")")));
   }
   return StrCat("Widen(", *writer_.Recall(key), ".at[", load.index.constant - first, "])");
 }
@@ -276,7 +280,8 @@ std::string Printer::Stored(ExprId id) {
   const Expr& expr = exprs()[id];
   if (ComputeType(expr.dtype) == expr.dtype) return Value(id);
   // A plain copy keeps its bits, and costs no conversions.
-  if (expr.kind == ExprKind::kLoad) return LoadCode(expr).substr(std::string_view("Widen").size());
+  if (expr.kind == ExprKind::kLoad && !shared_arrays_.contains(expr.node))
+    return LoadCode(expr).substr(std::string_view("Widen").size());
   const std::string value = Value(id);
   const std::string* exact = writer_.Recall({kUnroundedKey, id});
   return StrCat("Narrow<", StorageType(expr.dtype), ">(", exact != nullptr ? *exact : value, ")");
@@ -298,7 +303,7 @@ void Printer::Commit(std::span<const Element> elements, const std::string& condi
     const auto [node, form, guard, first] = next->first;
     int64_t run = 1;
     while (stores.contains({node, form, guard, first + run})) ++run;
-    int64_t width = PackWidth(context_.graph[node].dtype, {form, first});
+    int64_t width = PackWidth(node, {form, first});
     while (width > run || first % width != 0) width /= 2;
     std::vector<std::string> values;
     for (int64_t lane = 0; lane < width; ++lane) values.push_back(Stored((next++)->second));

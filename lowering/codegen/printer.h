@@ -30,7 +30,7 @@ class Printer {
   fusion::IndexPool& indices() { return expander_.indices(); }
   SourceWriter& writer() { return writer_; }
 
-  Slot NewSlot(int64_t size);
+  Slot NewSlot(int64_t size, fusion::Readiness readiness = fusion::Readiness::kAtOnce);
   // Gives a slot its value in this scope. If that `may_overrun`, a thread past the end repeats the
   // last position, so that its loads need no guard; the result is then the test for being inside.
   std::string SetSlot(const Slot& slot, const std::string& code, bool may_overrun);
@@ -38,6 +38,12 @@ class Printer {
   void Provide(fusion::ExprId id, const std::string& code);
   // Makes the searches by `node` use the SearchTree of that name.
   void UseSearchTree(ir::NodeId node, std::string name) { search_trees_[node] = std::move(name); }
+  // Makes loads of `node` use the array of that name, which has its elements from `start` on, in
+  // their register type.
+  void KeepInShared(ir::NodeId node, fusion::Index start, std::string name) {
+    expander_.KeepInShared(node, start);
+    shared_arrays_[node] = std::move(name);
+  }
 
   // The name or literal that holds an expression's value.
   std::string Value(fusion::ExprId id);
@@ -68,13 +74,13 @@ class Printer {
   std::string QuotientCode(const fusion::Atom& atom);
   std::string FormName(fusion::Index index);
   // The widest aligned access that an address of this form allows, in elements.
-  int64_t PackWidth(DType dtype, fusion::Index address);
+  int64_t PackWidth(ir::NodeId node, fusion::Index address);
   SourceWriter::Key PackKey(const fusion::Expr& load, int64_t first) const;
 
   const Context& context_;
   fusion::Expander expander_;
   SourceWriter writer_;
-  absl::flat_hash_map<ir::NodeId, std::string> search_trees_;
+  absl::flat_hash_map<ir::NodeId, std::string> search_trees_, shared_arrays_;
   // For each widest pack, which of its elements are loaded.
   absl::flat_hash_map<SourceWriter::Key, uint32_t> loaded_lanes_;
   fusion::ExprId surveyed_ = 0;

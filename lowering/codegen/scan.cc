@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "absl/strings/str_join.h"
 #include "lowering/codegen/accesses.h"

@@ -6,6 +6,7 @@
 #include "lowering/codegen/literal.h"
 #include "lowering/codegen/printer.h"
 #include "lowering/codegen/templates.h"
+#include "lowering/fusion/routines.h"
 #include "lowering/ir/primitives.h"
 
 namespace kiln::codegen {
@@ -15,11 +16,10 @@ using absl::StrCat;
 using fusion::Element;
 using fusion::ExprId;
 using fusion::Index;
+using fusion::kMaxPrivateBytes;
+using fusion::kUpdatesPerPrivateElement;
 
 constexpr int kScatterThreads = 256;
-constexpr int64_t kMaxPrivateBytes = 32 << 10;
-// Updates that a block takes for each element of its own copy, so that merging the copy is cheap.
-constexpr int64_t kUpdatesPerPrivateElement = 8;
 
 class ScatterKernel {
  public:
@@ -40,18 +40,22 @@ class ScatterKernel {
                                   : context.graph[node_.inputs[1]].dims.back().bound;
     width_ = std::min(
         {survey.VectorWidth(update, last_axis), survey.LaneBudget(), 16 / ByteSize(node_.dtype)});
+    most_rows_ = std::min(8, survey.LaneBudget() / width_);
   }
 
   Kernel Generate(bool simplest) && {
     if (simplest) width_ = 1;
     items_ = printer_.NewSlot(count_ / width_);
-    for (int lane = 0; lane < width_; ++lane) {
-      const Index update = printer_.indices().Scale(items_.index, width_) + lane;
-      updates_.push_back(printer_.expander().Update(id_, update));
-    }
+    updates_ = UpdatesOf(items_.index);
     writer_.Line("WaitForEarlierKernels();");
-    if (combiner_ != ir::Combiner::kReplace) writer_.Include("kernels/device/atomic.h");
-    const int64_t blocks = !simplest && IsContended() ? WritePrivately() : WriteDirectly();
+    const bool combines = combiner_ != ir::Combiner::kReplace;
+    if (combines) writer_.Include("kernels/device/atomic.h");
+    const bool gathers = combines && !simplest && !context_.generic();
+    const int rows = gathers ? RowsInThread() : 1;
+    const int64_t blocks = gathers && fusion::HasPrivateTotals(context_.graph, node_)
+                               ? WritePrivately()
+                           : rows > 1 ? WriteRuns(rows)
+                                      : WriteDirectly();
     return std::move(writer_).Finish("scatter", blocks, kScatterThreads);
   }
 
@@ -60,10 +64,56 @@ class ScatterKernel {
     return node_.element_count() * ByteSize(ComputeType(node_.dtype));
   }
 
-  bool IsContended() const {
-    return combiner_ != ir::Combiner::kReplace && !context_.generic() &&
-           PrivateBytes() <= kMaxPrivateBytes && count_ >= 1 << 14 &&
-           count_ >= 8 * kUpdatesPerPrivateElement * node_.element_count();
+  std::vector<Element> UpdatesOf(Index item) {
+    const Index first = printer_.indices().Scale(item, width_);
+    std::vector<Element> updates;
+    for (int lane = 0; lane < width_; ++lane)
+      updates.push_back(printer_.expander().Update(id_, first + lane));
+    return updates;
+  }
+
+  // Where neighbouring rows of updates may well go to the same place, a thread takes several.
+  int RowsInThread() {
+    const int64_t row = fusion::ScatteredRowLength(context_.graph, node_);
+    if (row % width_ != 0 || row * ByteSize(node_.dtype) < 32 ||
+        count_ < 2 * node_.element_count() || !AreNeighbours()) {
+      return 1;
+    }
+    const int64_t waves = items_.size / (int64_t{1024} * context_.target.multiprocessors);
+    return PowerOfTwoAbove(waves, most_rows_);
+  }
+
+  int64_t WriteRuns(int rows_in_thread) {
+    fusion::IndexPool& indices = printer_.indices();
+    const int64_t across = fusion::ScatteredRowLength(context_.graph, node_) / width_;
+    const int64_t rows = items_.size / across;
+    const Slot thread = printer_.NewSlot(CeilDiv(rows, rows_in_thread) * across);
+    const std::string inside = printer_.SetSlot(thread, FirstItem(), true);
+    const Index first = indices.Scale(indices.Divide(thread.index, across), rows_in_thread);
+    const Index column = indices.Remainder(thread.index, across);
+    std::vector<std::pair<std::string, std::vector<Element>>> items;
+    std::vector<ExprId> roots;
+    for (int i = 0; i < rows_in_thread; ++i) {
+      const Slot row = printer_.NewSlot(rows);
+      items.emplace_back(
+          printer_.SetSlot(row, printer_.IndexText(first + i), rows % rows_in_thread != 0),
+          UpdatesOf(indices.Add(indices.Scale(row.index, across), column)));
+      AppendRoots(items.back().second, roots);
+      roots.push_back(printer_.expander().exprs().FromIndex(items.back().second[0].flat));
+    }
+    printer_.Prefetch(roots, fusion::Readiness::kAfterWait);
+    writer_.Line("RunTotals<", CombinerName(combiner_), ", ", StorageType(node_.dtype), ", ",
+                 RegisterType(node_.dtype), ", ", width_, "> totals;");
+    for (const auto& [has_row, updates] : items) {
+      std::vector<std::string> values;
+      for (const Element& update : updates) values.push_back(printer_.Value(update.value));
+      const std::string place = printer_.IndexText(updates[0].flat);
+      printer_.If(printer_.Guarded(Both(inside, has_row), updates[0].guard),
+                  StrCat("totals.Combine(", writer_.Output(id_), " + ", place, ", {{",
+                         absl::StrJoin(values, ", "), "}});"));
+    }
+    writer_.Line("totals.Flush();");
+    return CeilDiv(thread.size, kScatterThreads);
   }
 
   std::string FirstItem() const {
@@ -134,6 +184,7 @@ class ScatterKernel {
   Printer printer_;
   SourceWriter& writer_;
   int width_ = 1;  // Neighbouring updates that a thread takes.
+  int most_rows_ = 1;
   Slot items_;
   std::vector<Element> updates_;
 };

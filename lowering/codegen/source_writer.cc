@@ -110,8 +110,9 @@ Kernel SourceWriter::Finish(const char* stem, int64_t blocks, int threads, int s
   body_.insert(0, pointers);
   if (!kernel_.words.empty())
     absl::StrAppend(&fields, "  uint64_t word[", kernel_.words.size(), "];\n");
-  const std::string bounds =
-      min_blocks == 1 ? absl::StrCat(threads) : absl::StrCat(threads, ", ", min_blocks);
+  const std::string bounds = min_blocks == 1 && !runs_alone_
+                                 ? absl::StrCat(threads)
+                                 : absl::StrCat(threads, ", ", min_blocks);
 
   const std::string hash = Hasher().Add(fields).Add(bounds).Add(body_).Finish().Hex();
   const std::string& name = kernel_.name = absl::StrCat(stem, "_", hash.substr(0, 24));

@@ -50,6 +50,8 @@ class SourceWriter {
   // Empty if the step does not write it.
   std::string Output(ir::NodeId node, int part = 0) const;
   void Include(const char* header) { kernel_.headers.insert(header); }
+  // Otherwise the compiler repeats work to save registers, so that more blocks could run at once.
+  void RunAlone() { runs_alone_ = true; }
 
   // `min_blocks` of the kernel must fit on a multiprocessor at once, which bounds its registers.
   Kernel Finish(const char* stem, int64_t blocks, int threads, int shared_bytes = 0,
@@ -58,6 +60,7 @@ class SourceWriter {
  private:
   const Operands& operands_;
   bool generic_;
+  bool runs_alone_ = false;
   Kernel kernel_;
   std::string body_;
   int next_name_ = 0;

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "lowering/codegen/kernel.h"
+#include "lowering/fusion/loop.h"
 
 // One template for each kind of group.
 
@@ -16,6 +17,8 @@ KernelStep GenerateScan(const Context& context, const fusion::Group& group);
 KernelStep GenerateSort(const Context& context, const fusion::Group& group);
 KernelStep GenerateSuppress(const Context& context, const fusion::Group& group);
 KernelStep GenerateDepthwise(const Context& context, const fusion::Group& group);
+// Nothing if the loop does not fit on the chip.
+std::optional<KernelStep> GenerateLoop(const Context& context, const fusion::Loop& loop);
 
 struct AttentionSteps {
   KernelStep attend;

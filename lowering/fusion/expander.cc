@@ -104,16 +104,20 @@ ExprId Expander::Read(NodeId id, const Coordinates& at, ExprId guard) {
 
 ExprId Expander::Load(NodeId id, const Coordinates& at, ExprId guard) {
   const Node& node = graph_[id];
-  const Index flat = indices().Flatten(at, node.bounds());
+  Index flat = indices().Flatten(at, node.bounds());
   if (const auto found = held_.find(std::pair(id, flat)); found != held_.end())
     return found->second;
-  const ExprId value =
-      exprs_.Add({.kind = ExprKind::kLoad,
-                  .dtype = node.dtype,
-                  .args = {guard, kNoExpr, kNoExpr},
-                  .node = id,
-                  .index = flat},
-                 placement_[id] == Place::kWeight ? Readiness::kAtOnce : Readiness::kAfterWait);
+  Readiness ready = placement_[id] == Place::kWeight ? Readiness::kAtOnce : Readiness::kAfterWait;
+  if (const auto start = shared_starts_.find(id); start != shared_starts_.end()) {
+    flat = indices().Add(flat, indices().Scale(start->second, -1));
+    ready = Readiness::kAfterBlock;
+  }
+  const ExprId value = exprs_.Add({.kind = ExprKind::kLoad,
+                                   .dtype = node.dtype,
+                                   .args = {guard, kNoExpr, kNoExpr},
+                                   .node = id,
+                                   .index = flat},
+                                  ready);
   const int64_t positions = PositionCount(graph_, node);
   return positions > 0 ? exprs_.FromIndex(exprs_.ToIndex(value, {0, positions - 1})) : value;
 }

@@ -39,6 +39,13 @@ class Expander {
   Element Read(ir::NodeId id, Index flat);
   // Says that the thread holds an element that the kernel's template worked out.
   Element Hold(ir::NodeId id, Index flat, ExprId value);
+  // Forgets all that was held, for work that is spread over the threads in another way.
+  void DropHeld() {
+    held_.clear();
+    expanded_.clear();
+  }
+  // Says that the block keeps the node's elements from `start` on. Loads then count from there.
+  void KeepInShared(ir::NodeId id, Index start) { shared_starts_[id] = start; }
   // Gives the one element of a Scores node that the elementwise function of it can read.
   void HoldScore(ExprId value) { score_ = value; }
   // Says that only elements below this count are asked for, so they need no guard.
@@ -66,6 +73,7 @@ class Expander {
   ExprPool exprs_;
   ExprId score_ = kNoExpr;
   ir::NodeId assumed_count_ = ir::kNoNode;
+  absl::flat_hash_map<ir::NodeId, Index> shared_starts_;
   absl::flat_hash_map<std::pair<ir::NodeId, Index>, ExprId> held_;
   absl::flat_hash_map<std::tuple<ir::NodeId, Coordinates, ExprId>, ExprId> expanded_;
 };

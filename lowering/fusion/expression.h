@@ -40,6 +40,7 @@ enum class ExprKind : uint8_t {
 enum class Readiness : uint8_t {
   kAtOnce,      // It reads only weights, so it need not wait for earlier kernels.
   kAfterWait,   // It touches the arena.
+  kInTurn,      // It changes with the turn of a persistent loop.
   kAfterBlock,  // It needs something that the block works out together.
 };
 

@@ -37,6 +37,7 @@ enum class GroupKind : uint8_t {
   kProduct,     // A Product, and values with as many elements.
   kDepthwise,   // The same for a generated Conv.
   kRoutine,     // One member; see routines.h.
+  kLoop,        // All the turns of a small loop; see loop.h.
   kControl,     // One Block, If or While node. No group reaches across it.
 };
 

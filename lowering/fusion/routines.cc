@@ -63,6 +63,26 @@ int KeyBytes(const ir::Graph& graph, const ir::Node& sort) {
                             : ByteSize(keys.dtype);
 }
 
+int64_t ScatteredRowLength(const ir::Graph& graph, const ir::Node& scatter) {
+  const Shape shape = graph[scatter.inputs[1]].bounds();
+  const auto is_shared = [&](size_t axis) {
+    return std::all_of(scatter.inputs.begin() + 2, scatter.inputs.end(), [&](ir::NodeId index) {
+      const auto* view = graph[index].As<ir::ViewOp>();
+      return view != nullptr &&
+             (view->terms[axis].empty() || graph[graph[index].inputs[0]].Is<ir::IotaOp>());
+    });
+  };
+  int64_t length = 1;
+  for (size_t axis = shape.size(); axis-- > 1 && is_shared(axis);) length *= shape[axis];
+  return length;
+}
+
+bool HasPrivateTotals(const ir::Graph& graph, const ir::Node& scatter) {
+  const int64_t updates = graph[scatter.inputs[1]].element_count();
+  return scatter.element_count() * ByteSize(ComputeType(scatter.dtype)) <= kMaxPrivateBytes &&
+         updates >= 1 << 14 && updates >= 8 * kUpdatesPerPrivateElement * scatter.element_count();
+}
+
 ir::NodeId DepthwiseImage(const ir::Graph& graph, const ir::Node& conv) {
   ir::NodeId id = conv.inputs[0];
   const ir::Node& wide = graph[id];

@@ -23,6 +23,14 @@ bool SortsInOneBlock(const ir::Node& keys, int64_t kept);
 // How many bytes of a Sort's keys may be other than zero.
 int KeyBytes(const ir::Graph& graph, const ir::Node& sort);
 
+// How many neighbouring updates of a Scatter share each of its indices that come from data.
+int64_t ScatteredRowLength(const ir::Graph& graph, const ir::Node& scatter);
+inline constexpr int64_t kMaxPrivateBytes = 32 << 10;
+// Updates that a block takes for each element of its own copy, so that merging the copy is cheap.
+inline constexpr int64_t kUpdatesPerPrivateElement = 8;
+// Whether a Scatter that combines is so contended that each block keeps a copy of its result.
+bool HasPrivateTotals(const ir::Graph& graph, const ir::Node& scatter);
+
 // The most rows of a 16-bit Product that is done with no tiles in shared memory.
 inline constexpr int64_t kMostThinRows = 32;
 

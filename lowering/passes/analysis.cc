@@ -135,6 +135,13 @@ std::vector<int> AxesInMemory(const ir::Graph& graph, NodeId id) {
   return axes;
 }
 
+ir::Axes Inverse(const ir::Axes& order) {
+  ir::Axes inverse(order.size());
+  for (size_t place = 0; place < order.size(); ++place)
+    inverse[order[place]] = static_cast<int64_t>(place);
+  return inverse;
+}
+
 int64_t PartLength(int64_t columns, int64_t parts) {
   if (parts == 1) return columns;
   // A length that divides the row saves the padding and its tests.

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "lowering/ir/builder.h"
+#include "lowering/ir/primitives.h"
 #include "lowering/ir/rewriter.h"
 
 // Questions that several passes ask of a graph.
@@ -55,6 +55,8 @@ ir::Epilogue* EpilogueOf(ir::Node& node);
 bool Rounds(ir::Combiner combiner, DType dtype);
 // The axes of more than one element, innermost first, in the memory that `id` is computed from.
 std::vector<int> AxesInMemory(const ir::Graph& graph, ir::NodeId id);
+// The permutation that undoes `order`.
+ir::Axes Inverse(const ir::Axes& order);
 // The length of each part, for cutting a row into about so many.
 int64_t PartLength(int64_t columns, int64_t parts);
 

@@ -13,13 +13,6 @@ using ir::Node;
 using ir::NodeId;
 using ir::Value;
 
-Axes Inverse(const Axes& order) {
-  Axes inverse(order.size());
-  for (size_t place = 0; place < order.size(); ++place)
-    inverse[order[place]] = static_cast<int64_t>(place);
-  return inverse;
-}
-
 template <typename T>
 std::vector<T> Reordered(const std::vector<T>& items, const Axes& order) {
   std::vector<T> reordered;

@@ -38,6 +38,7 @@ ir::Graph RunPasses(ir::Graph graph, const Settings& settings) {
   }
   if (has_library || Has<ir::FftOp>(graph)) graph = ChooseRungs(graph, settings);
   if (settings.options.deterministic) graph = FixEvaluationOrder(std::move(graph));
+  if (settings.tier != Tier::kGeneric) graph = SortScatteredRows(std::move(graph), settings.target);
   graph = ArrangeScans(Legalize(std::move(graph), settings.target), settings.target);
   return UnpackLate(SplitReductions(std::move(graph), settings.target));
 }

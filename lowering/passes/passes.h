@@ -57,6 +57,9 @@ ir::Graph MergeSiblingProducts(ir::Graph graph);
 ir::Graph ChooseRungs(const ir::Graph& graph, const Settings& settings);
 // Replaces atomics and look-back scans, whose order varies, by sorts and fixed trees.
 ir::Graph FixEvaluationOrder(ir::Graph graph);
+// Sorts the rows of a large Scatter by where they go, so that its kernel combines most of them in
+// registers. Scatters with the same index, as in a graph network's layers, share the sort.
+ir::Graph SortScatteredRows(ir::Graph graph, const Target& target);
 // Leaves only the forms that the kernel templates take.
 ir::Graph Legalize(ir::Graph graph, const Target& target);
 // Scans along the memory's own layout, in float64, and in parts where rows are few and long.

@@ -93,11 +93,14 @@ std::string DTypeObstacle(DType dtype) {
 ir::Graph ChooseRungs(const ir::Graph& graph, const Settings& settings) {
   const std::vector<bool> unpacks = ir::FindUnpacking(graph);
   const std::vector<bool> narrowed = FindNarrowed(graph);
+  const std::vector<bool> persistent = FindPersistent(graph, settings);
   return ir::Rewriter::Run(graph, [&](ir::Rewriter& rewriter, ir::NodeId id) -> Value {
     if (!graph[id].Is<ir::MatMulOp, ir::ConvOp, ir::AttentionOp, ir::FftOp>()) return {};
     const Node node = rewriter.Translated(id);
     Ladder ladder(rewriter.builder(), OriginOf(graph, id), settings);
     if (node.Is<ir::MatMulOp>()) {
+      if (persistent[id] && ladder.Try(rung::kPersistentLoop, ""))
+        return MatMulAsLoops(rewriter.builder(), node);
       const std::vector<ir::NodeId>& inputs = graph[id].inputs;
       if (node.dtype == DType::kF32 && narrowed[id] && IsWidenedFloat8(graph, inputs[0]) &&
           IsWidenedFloat8(graph, inputs[1])) {

@@ -56,6 +56,9 @@ ir::Value LowerIntegerMatMul(const ir::Node& product, Ladder& ladder);
 // it.
 ir::Value LowerFloat8MatMul(const ir::Node& product, Ladder& ladder);
 
+// For each node, whether it is in a loop that should become one kernel; see fusion/loop.h.
+std::vector<bool> FindPersistent(const ir::Graph& graph, const Settings& settings);
+
 // Skipping some of so few keys saves less than the kernel that finds them costs.
 inline constexpr int64_t kFewKeys = 256;
 

@@ -60,8 +60,7 @@ ir::Graph ArrangeScans(ir::Graph graph, const Target& target) {
       if (node.dims[axis].bound == 1) order.push_back(axis);
     }
     order.insert(order.end(), inward.rbegin(), inward.rend());
-    ir::Axes back(order.size());
-    for (int place = 0; place < node.rank(); ++place) back[order[place]] = place;
+    const ir::Axes back = Inverse(order);
     op.inner_axes = node.rank() - 1 - static_cast<int>(back[node.rank() - 1 - op.inner_axes]);
 
     Value x = Permute(rewriter[node.inputs[0]], order);

@@ -5,8 +5,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "lowering/codegen/templates.h"
 #include "lowering/ir/blocks.h"
 #include "lowering/passes/analysis.h"
+#include "lowering/plan/describe.h"
 #include "lowering/plan/in_place.h"
 
 namespace kiln {
@@ -109,6 +111,39 @@ ControlSteps::ControlSteps(ir::Graph& graph) : graph_(graph) {
   }
 }
 
+void ControlSteps::JoinLoops(const codegen::Context& context, std::vector<Group>& groups) {
+  if (holders_.empty()) return;
+  std::erase_if(groups, [](const Group& group) { return group.members.empty(); });
+  const std::vector<Group> all = std::exchange(groups, {});
+  for (auto first = all.begin(); first != all.end(); ++first) {
+    const NodeId block = first->members[0];
+    if (!ir::OpensLoop(graph_[block])) {
+      groups.push_back(*first);
+      continue;
+    }
+    const auto last = std::ranges::find(first, all.end(), owners_[block],
+                                        [](const Group& group) { return group.members[0]; });
+    std::optional<fusion::Loop> loop = JoinLoop(graph_, owners_[block], std::span(first + 1, last));
+    if (auto kernels = loop ? GenerateLoop(context, *loop) : std::nullopt) {
+      joined_[block] = *std::move(kernels);
+      Group& group = groups.emplace_back(std::move(loop->group));
+      group.members.insert(group.members.begin(), block);
+    } else {
+      groups.insert(groups.end(), first, last + 1);
+    }
+    first = last;
+  }
+}
+
+void ControlSteps::AddLoopStep(PlanWriter& writer, const fusion::Placement& placement,
+                               const Group& group) const {
+  const NodeId block = group.members[0];
+  plan::Step& step = writer.AddLaunch(joined_.at(block));
+  DescribeStep(step, graph_, placement,
+               {.members = {group.members.begin() + 1, group.members.end()}});
+  step.set_flops(step.flops() * graph_[owners_[block]].As<ir::WhileOp>()->max_turns);
+}
+
 void ControlSteps::ShareBuffers(PlanWriter& writer, const fusion::Placement& placement,
                                 std::vector<Group>& groups) const {
   if (holders_.empty()) return;
@@ -117,6 +152,8 @@ void ControlSteps::ShareBuffers(PlanWriter& writer, const fusion::Placement& pla
   for (NodeId id = 0; id < graph_.size(); ++id) {
     const Node& node = graph_[id];
     const std::vector<NodeId>& inputs = node.inputs;
+    // A persistent loop has its state on the chip, and writes only the last.
+    if (node.Is<ir::StateOp, ir::WhileOp>() && joined_.contains(inputs[0])) continue;
     if (node.Is<ir::StateOp, ir::FinalOp, ir::StackOp, ir::MergeOp>()) writer.Alias(inputs[1], id);
     if (node.Is<ir::MergeOp>()) writer.Alias(inputs[2], id);
     for (size_t i = 1; node.Is<ir::WhileOp>() && i < inputs.size(); i += 2) {

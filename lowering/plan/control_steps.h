@@ -18,6 +18,9 @@ class ControlSteps {
   // The nodes that must be in the arena.
   const std::vector<ir::NodeId>& holders() const { return holders_; }
 
+  // Replaces the groups of each outermost loop that can be one kernel by one kLoop group.
+  void JoinLoops(const codegen::Context& context, std::vector<fusion::Group>& groups);
+
   // Decides which values share buffers, before any step is added. State that cannot be updated in
   // place gets a group that copies it at the end of the turn.
   void ShareBuffers(PlanWriter& writer, const fusion::Placement& placement,
@@ -25,6 +28,9 @@ class ControlSteps {
 
   // For the member of a kControl group. The steps added in between become the block's.
   void AddStep(PlanWriter& writer, ir::NodeId id);
+  // For a kLoop group.
+  void AddLoopStep(PlanWriter& writer, const fusion::Placement& placement,
+                   const fusion::Group& group) const;
 
  private:
   const ir::Graph& graph_;
@@ -32,6 +38,7 @@ class ControlSteps {
   std::vector<ir::NodeId> owners_;
   absl::flat_hash_map<ir::NodeId, ir::NodeId> late_copies_;          // Of each State's next value.
   absl::flat_hash_map<ir::NodeId, std::vector<ir::NodeId>> stacks_;  // By While.
+  absl::flat_hash_map<ir::NodeId, codegen::KernelStep> joined_;      // By the loop's Block.
   std::vector<int> open_steps_;
 };
 

@@ -112,6 +112,7 @@ void PlanWriter::SetLaunch(plan::Step& step, const codegen::Kernel& kernel) {
   launch.set_blocks(kernel.blocks);
   launch.set_threads(kernel.threads);
   launch.set_shared_bytes(kernel.shared_bytes);
+  launch.set_cluster_blocks(kernel.cluster_blocks);
   launch.mutable_words()->Assign(kernel.words.begin(), kernel.words.end());
 }
 

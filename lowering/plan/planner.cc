@@ -13,6 +13,7 @@
 #include "lowering/plan/kernel_memo.h"
 #include "lowering/plan/plan_writer.h"
 #include "lowering/plan/routine_steps.h"
+#include "lowering/plan/rungs.h"
 #include "lowering/plan/session_state.h"
 #include "lowering/plan/step_merger.h"
 
@@ -129,6 +130,10 @@ plan::Plan Build(ir::Graph graph, const PlanRequest& request) {
     for (const Result& result : outputs) held.push_back(result.holder);
     shares = UpdateStateInPlace(graph, placement, held, request, groups, writer);
   }
+  if (request.fuse && !context.generic() &&
+      !request.options.skipped_rungs.contains(rung::kPersistentLoop)) {
+    control.JoinLoops(context, groups);
+  }
   control.ShareBuffers(writer, placement, groups);
   StepMerger merger(context, writer);
   for (const fusion::Group& group : groups) {
@@ -141,6 +146,8 @@ plan::Plan Build(ir::Graph graph, const PlanRequest& request) {
     merger.Close();
     if (group.kind == GroupKind::kControl) {
       control.AddStep(writer, group.members[0]);
+    } else if (group.kind == GroupKind::kLoop) {
+      control.AddLoopStep(writer, placement, group);
     } else {
       DescribeStep(group.kind == GroupKind::kCompaction
                        ? AddCompaction(writer, context, group)

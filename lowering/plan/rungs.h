@@ -7,6 +7,7 @@
 
 namespace kiln::rung {
 
+inline constexpr char kPersistentLoop[] = "persistent_loop";
 inline constexpr char kMatrixVector[] = "matrix_vector";
 inline constexpr char kCublasEpilogue[] = "cublas_epilogue";
 inline constexpr char kCublas[] = "cublas";
@@ -30,8 +31,8 @@ inline constexpr char kChunkedAttention[] = "chunked_attention";
 inline constexpr char kLoops[] = "loops";
 
 inline constexpr std::array kSkippable = {
-    kMatrixVector, kCublasEpilogue, kCublas,         kConvAsMatMul,   kCudnnFusedConv,
-    kCudnnConv,    kUnfold,         kCudnnAttention, kFusedAttention, kCufft,
-    kCublasInt8,   kTf32Slices,     kFusedProduct,   kFloat8Product,  kDepthwise};
+    kMatrixVector, kCublasEpilogue, kCublas,         kConvAsMatMul,  kCudnnFusedConv, kCudnnConv,
+    kUnfold,       kCudnnAttention, kFusedAttention, kCufft,         kCublasInt8,     kTf32Slices,
+    kFusedProduct, kFloat8Product,  kDepthwise,      kPersistentLoop};
 
 }  // namespace kiln::rung

@@ -102,6 +102,13 @@ def test_loops():
     yield Row("two_shapes", two_shapes, x.abs(), more_runs=[(-x.abs(),)])
 
 
+@table
+def test_recurrent_layers_that_stay_on_the_chip():
+    yield Row("one_block", nn.GRU(8, 50, num_layers=2), torch.randn(9, 3, 8))
+    yield Row("cluster", nn.LSTM(8, 128, bidirectional=True), torch.randn(9, 1, 8))
+    yield Row("projected", nn.LSTM(8, 120, proj_size=44), torch.randn(9, 2, 8))
+
+
 def test_each_turn_of_each_loop_draws_its_own_numbers(server, tmp_path):
     def program(x):
         return map_rows(lambda rows: map_rows(lambda row: row + torch.rand(4), rows), x)
@@ -133,9 +140,10 @@ def test_explain_shows_the_nesting(server, tmp_path):
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
-def test_a_recurrent_layer_has_one_plan_at_any_length(layer, server, tmp_path):
+@pytest.mark.parametrize(("batch", "turn"), [(8, []), (200, ["cublas", "generated"])])
+def test_a_recurrent_layer_has_one_plan_at_any_length(layer, batch, turn, server, tmp_path):
     def steps(length):
-        case = Case(Function(layer(16, 64)), [(torch.zeros(length, 8, 16),)])
+        case = Case(Function(layer(16, 64)), [(torch.zeros(length, batch, 16),)])
         (tmp_path / str(length)).mkdir()
         graph = case.export(tmp_path / str(length))
         plan = server.json("explain", graph, "--target", "sm_90")
@@ -143,7 +151,7 @@ def test_a_recurrent_layer_has_one_plan_at_any_length(layer, server, tmp_path):
 
     short = steps(5)
     assert short == steps(50)
-    assert [kind for kind, in_loop in short if in_loop] == ["cublas", "generated"]
+    assert [kind for kind, in_loop in short if in_loop] == turn
 
 
 def test_a_recurrent_layer_batches(server, tmp_path):

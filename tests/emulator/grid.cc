@@ -49,7 +49,7 @@ class Scheduler {
   static void Wait(State state);
 
   int64_t InTurn(int64_t turn, int64_t count) const { return reverse_ ? count - 1 - turn : turn; }
-  absl::Status RunBlock();
+  absl::Status RunCluster();
   absl::Status RunWarp(int first);
   bool CompleteExchanges(std::span<Thread> warp);
   absl::StatusOr<bool> CompleteBarrier();
@@ -59,7 +59,9 @@ class Scheduler {
   const Grid& grid_;
   const bool reverse_;
   Machine machine_;
-  GuardedMemory dynamic_shared_;
+  std::deque<GuardedMemory> dynamic_shared_;  // For each block of the cluster.
+  std::vector<unsigned char*> shared_starts_;
+  int64_t first_block_ = 0;
   std::vector<Thread> threads_;
   std::array<unsigned long long, kWarpSize> exchanged_{};
   Thread* running_ = nullptr;
@@ -70,14 +72,17 @@ class Scheduler {
 Scheduler::Scheduler(const Grid& grid, Schedule schedule)
     : grid_(grid),
       reverse_(schedule == Schedule::kReverse),
-      dynamic_shared_(grid.dynamic_shared_bytes, 128),
-      threads_(grid.threads) {
+      threads_(int64_t{grid.threads} * grid.cluster_blocks) {
   static auto& fibers = *new std::deque<Fiber>;
   while (fibers.size() < threads_.size()) fibers.emplace_back(&ThreadMain);
-  for (int i = 0; i < grid.threads; ++i) threads_[i].fiber = &fibers[i];
+  for (size_t i = 0; i < threads_.size(); ++i) threads_[i].fiber = &fibers[i];
+  for (int block = 0; block < grid.cluster_blocks; ++block) {
+    const GuardedMemory& memory = dynamic_shared_.emplace_back(grid.dynamic_shared_bytes, 128);
+    shared_starts_.push_back(reinterpret_cast<unsigned char*>(memory.bytes().data()));
+  }
   machine_.block_size.x = grid.threads;
   machine_.grid_size.x = grid.blocks;
-  machine_.dynamic_shared = reinterpret_cast<unsigned char*>(dynamic_shared_.bytes().data());
+  machine_.cluster_shared = shared_starts_.data();
   machine_.barrier = &Barrier;
   machine_.exchange = &ExchangeValues;
   machine_.fail = &Fail;
@@ -143,14 +148,16 @@ bool Scheduler::CompleteExchanges(std::span<Thread> warp) {
 
 // Runs the warp that starts at thread `first` until each lane has exited or is at a barrier.
 absl::Status Scheduler::RunWarp(int first) {
-  const int lanes = std::min(kWarpSize, grid_.threads - first);
+  const int lanes = std::min(kWarpSize, static_cast<int>(threads_.size()) - first);
+  machine_.block.x = first_block_ + first / grid_.threads;
+  machine_.dynamic_shared = shared_starts_[first / grid_.threads];
   const std::span<Thread> warp = std::span(threads_).subspan(first, lanes);
   do {
     for (int turn = 0; turn < lanes; ++turn) {
       const int64_t lane = InTurn(turn, lanes);
       Thread& thread = warp[lane];
       if (thread.state != State::kNew && thread.state != State::kReady) continue;
-      machine_.thread.x = first + lane;
+      machine_.thread.x = first % grid_.threads + lane;
       running_ = &thread;
       thread.state == State::kNew ? thread.fiber->Start() : thread.fiber->Resume();
       running_ = nullptr;
@@ -180,25 +187,26 @@ absl::StatusOr<bool> Scheduler::CompleteBarrier() {
   return first != nullptr;
 }
 
-absl::Status Scheduler::RunBlock() {
+absl::Status Scheduler::RunCluster() {
   Poison(grid_.static_shared);
-  Poison(dynamic_shared_.bytes());
+  for (const GuardedMemory& memory : dynamic_shared_) Poison(memory.bytes());
   for (Thread& thread : threads_) thread.state = State::kNew;
-  const int warps = (grid_.threads + kWarpSize - 1) / kWarpSize;
+  const int warps = (static_cast<int>(threads_.size()) + kWarpSize - 1) / kWarpSize;
   for (bool live = true; live;) {
     for (int turn = 0; turn < warps; ++turn) {
       KILN_RETURN_IF_ERROR(RunWarp(static_cast<int>(InTurn(turn, warps)) * kWarpSize));
     }
     KILN_ASSIGN_OR_RETURN(live, CompleteBarrier());
   }
-  if (dynamic_shared_.GuardsIntact()) return absl::OkStatus();
+  if (std::ranges::all_of(dynamic_shared_, &GuardedMemory::GuardsIntact)) return absl::OkStatus();
   return absl::InternalError("a write outside its dynamic shared memory");
 }
 
 absl::Status Scheduler::Run() {
-  for (int64_t turn = 0; turn < grid_.blocks; ++turn) {
-    machine_.block.x = InTurn(turn, grid_.blocks);
-    if (const absl::Status status = RunBlock(); !status.ok()) {
+  const int64_t clusters = grid_.blocks / grid_.cluster_blocks;
+  for (int64_t turn = 0; turn < clusters; ++turn) {
+    first_block_ = InTurn(turn, clusters) * grid_.cluster_blocks;
+    if (const absl::Status status = RunCluster(); !status.ok()) {
       return absl::InternalError(absl::StrCat("block ", machine_.block.x, ": ", status.message()));
     }
   }
@@ -246,7 +254,7 @@ class FaultTrap {
 
 absl::Status RunGrid(const Grid& grid, Schedule schedule) {
   if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.threads < 1 ||
-      grid.threads > kMaxThreads) {
+      grid.threads > kMaxThreads || grid.blocks % grid.cluster_blocks != 0) {
     return absl::InternalError(
         absl::StrCat("no GPU can launch ", grid.blocks, " blocks of ", grid.threads, " threads"));
   }

@@ -18,12 +18,14 @@ struct Grid {
   int64_t blocks = 1;
   int threads = 1;
   int dynamic_shared_bytes = 0;
+  int cluster_blocks = 1;  // The blocks of a cluster can have no static shared memory.
   std::span<std::byte> static_shared;
   std::span<const uint64_t> parameter;
 };
 
-// Runs a launch on the calling thread, one block at a time. A fault, a barrier that cannot complete
-// or a kernel that never ends is an INTERNAL error. Thread-safe: launches take turns.
+// Runs a launch on the calling thread, one cluster of blocks at a time. A fault, a barrier that
+// cannot complete or a kernel that never ends is an INTERNAL error. Thread-safe: launches take
+// turns.
 absl::Status RunGrid(const Grid& grid, Schedule schedule);
 
 }  // namespace kiln::emulator

@@ -19,7 +19,8 @@ struct Exchange {
 struct Machine {
   Index thread, block, block_size, grid_size;
   unsigned char* dynamic_shared = nullptr;
-  // Waits for the block's other live threads, which must come to the same `line`.
+  unsigned char* const* cluster_shared = nullptr;  // That of each block of the cluster.
+  // Waits for the cluster's other live threads, which must come to the same `line`.
   void (*barrier)(int line) = nullptr;
   // Waits for the live lanes in `mask`, which must come with the same mask.
   Exchange (*exchange)(unsigned mask, unsigned long long value) = nullptr;

@@ -127,6 +127,7 @@ absl::Status PlanRunner::Execution::Launch(const plan::Launch& launch,
                                        .blocks = launch.blocks(),
                                        .threads = launch.threads(),
                                        .dynamic_shared_bytes = launch.shared_bytes(),
+                                       .cluster_blocks = std::max(launch.cluster_blocks(), 1),
                                        .static_shared = runner_.module_.StaticShared(),
                                        .parameter = parameter},
                                       schedule_);

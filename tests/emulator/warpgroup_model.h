@@ -5,16 +5,18 @@
 
 namespace kiln {
 
-// The 32 bytes of one row.
-inline Pack<uint32_t, 8> DescribedRow(uint64_t descriptor, unsigned row) {
+inline uint32_t DescribedWord(uint64_t descriptor, unsigned row, unsigned word) {
   if (descriptor >> 62 != 1) emulator::machine->fail("only the 128-byte swizzle is modelled", 0);
   const unsigned start = (descriptor & 0x3fff) * 16;
   const unsigned group_bytes = (descriptor >> 32 & 0x3fff) * 16;
+  const unsigned plain = start + row / 8 * group_bytes + row % 8 * 128 + 4 * word;
+  return *static_cast<const uint32_t*>(FromSharedAddress(plain ^ (plain >> 7 & 7) << 4));
+}
+
+// The first 32 bytes of one row.
+inline Pack<uint32_t, 8> DescribedRow(uint64_t descriptor, unsigned row) {
   Pack<uint32_t, 8> words;
-  for (unsigned i = 0; i < 8; ++i) {
-    const unsigned plain = start + row / 8 * group_bytes + row % 8 * 128 + 4 * i;
-    words.at[i] = *static_cast<const uint32_t*>(FromSharedAddress(plain ^ (plain >> 7 & 7) << 4));
-  }
+  for (unsigned i = 0; i < 8; ++i) words.at[i] = DescribedWord(descriptor, row, i);
   return words;
 }
 
@@ -82,6 +84,27 @@ inline void StartHeldProduct(float (&sum)[Columns / 8][4], const uint32_t (&a)[4
     return words;
   };
   StartModelProduct<float, Columns>(sum, row_of_a, {0, b, Columns, 0}, adds != 0);
+}
+
+template <typename T>
+inline void StartProductDownRows(float (*sum)[4], const uint32_t (&a)[4], uint64_t b) {
+  const auto& lanes = FromAllLanes(Pack<uint32_t, 4>{{a[0], a[1], a[2], a[3]}});
+  const unsigned lane = threadIdx.x % 32;
+  for (unsigned i = 0; i < 32; ++i) {
+    const unsigned column = i / 4 * 8 + lane % 4 * 2 + i % 2;
+    const auto of_b = [&](unsigned k) {
+      return DescribedWord(b, k, column / 2) >> (column % 2 * 16) & 0xffff;
+    };
+    double total = sum[i / 4][i % 4];
+    for (unsigned pair = 0; pair < 8; ++pair) {
+      total += DotOfWords<T>(lanes.at[lane / 4 * 4 + pair % 4].at[i / 2 % 2 + pair / 4 * 2],
+                             of_b(2 * pair) | of_b(2 * pair + 1) << 16);
+    }
+    sum[i / 4][i % 4] = static_cast<float>(total);
+  }
+  RunningProduct product{0, b, 16, 0};
+  product.checksum = product.Checksum();
+  InFlight<RunningProduct>::Start(product);
 }
 
 }  // namespace kiln

@@ -88,11 +88,17 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
   if (config->dynamicSmemBytes > kernel->shared_limit) return cudaErrorInvalidValue;
   const auto* words = static_cast<const uint64_t*>(arguments[0]);
   const std::vector<uint64_t> parameter(words, words + kernel->parameter_bytes / sizeof *words);
-  return kiln::mock_cuda::Submit(config->stream, [kernel, parameter, launch = *config] {
+  int cluster = 1;
+  for (const cudaLaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    if (attribute.id == cudaLaunchAttributeClusterDimension)
+      cluster = static_cast<int>(attribute.val.clusterDim.x);
+  }
+  return kiln::mock_cuda::Submit(config->stream, [kernel, parameter, cluster, launch = *config] {
     return RunGrid({.entry = kernel->entry,
                     .blocks = launch.gridDim.x,
                     .threads = static_cast<int>(launch.blockDim.x),
                     .dynamic_shared_bytes = static_cast<int>(launch.dynamicSmemBytes),
+                    .cluster_blocks = cluster,
                     .static_shared = kernel->module.StaticShared(),
                     .parameter = parameter},
                    kiln::emulator::Schedule::kForward);

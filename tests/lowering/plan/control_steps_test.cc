@@ -5,6 +5,7 @@
 
 #include "lowering/ir/control_flow.h"
 #include "lowering/ir/verifier.h"
+#include "lowering/plan/rungs.h"
 #include "tests/lowering/plan/plan_fixture.h"
 
 namespace kiln {
@@ -21,6 +22,9 @@ using testing::StartsWith;
 
 class ControlStepsTest : public PlanTest {
  protected:
+  // Loops as small as these would each be one kernel.
+  ControlStepsTest() { request_.options.skipped_rungs = {rung::kPersistentLoop}; }
+
   // The summaries of the first loop's body.
   std::vector<std::string> Body() const {
     const plan::Plan plan = Plan();

@@ -212,6 +212,8 @@ INSTANTIATE_TEST_SUITE_P(
                     AttentionCase{DType::kF16, 150, 140, 8, true, {}},
                     AttentionCase{DType::kBF16, 1, 65, 40, false, DType::kBF16},
                     AttentionCase{DType::kF16, 20, 40, 200, true, {}},
+                    AttentionCase{DType::kF16, 140, 150, 64, true, {}},
+                    AttentionCase{DType::kBF16, 70, 270, 72, false, DType::kBool},
                     AttentionCase{DType::kF32, 3, 150, 16, false, {}},
                     AttentionCase{DType::kBF16, 1, 530, 24, false, DType::kBool},
                     AttentionCase{DType::kF32, 11, 270, 16, false, DType::kBool},

@@ -59,5 +59,27 @@ TEST_F(PlanTest, FewLongRowsAreScannedInParts) {
   EXPECT_EQ(Run(), absl::OkStatus());
 }
 
+TEST_F(PlanTest, ScattersOfManyWideRowsShareOneSortOfTheirIndex) {
+  constexpr int64_t kEdges = 4501;
+  const auto nodes = [&] {
+    return ir::Map(ir::ScalarOp::kMinimum, {Abs(Input({kEdges}, DType::kI64, 60)),
+                                            builder_.Constant(int64_t{149}, DType::kI64)});
+  };
+  const Value from = nodes();
+  const Value to = Broadcast(Reshape(nodes(), {kEdges, 1, 1}), {kEdges, 2, 32});
+  Value x = RoundEven(Input({150, 2, 32}, DType::kF32, 9));
+  for (const Combiner combiner : {Combiner::kSum, Combiner::kMax}) {
+    const Value updates = Take(x, 0, from, ir::IndexPolicy::kCheck);
+    x = Scatter(x, updates,
+                {to, Coordinate(builder_, to.dims(), 1), Coordinate(builder_, to.dims(), 2)},
+                combiner, ir::IndexPolicy::kCheck);
+  }
+  Finish({x});
+  request_.target.multiprocessors = 1;
+  EXPECT_THAT(Steps(), testing::Contains(StartsWith("sort")).Times(1));
+  EXPECT_THAT(Plan().kernels().rbegin()->source(), testing::HasSubstr("RunTotals<MaxOf"));
+  EXPECT_EQ(Run(), absl::OkStatus());
+}
+
 }  // namespace
 }  // namespace kiln

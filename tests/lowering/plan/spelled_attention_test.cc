@@ -62,7 +62,7 @@ TEST_F(SpelledAttentionTest, KeysThatGetTheLeastFiniteBiasAreSkippedUnlessAllDo)
   };
   const Value queries = Input({9, 1}) > 0;
   Finish({attend(Future(70)), attend(queries | (Coordinate(builder_, {9, 300}, 1) > 40))});
-  EXPECT_THAT(Plan().kernels(0).source(), HasSubstr("64, false, true, false>"));  // Causal.
+  EXPECT_THAT(Plan().kernels(0).source(), HasSubstr("64, false, true, false, false>"));  // Causal.
   EXPECT_THAT(Plan().kernels().rbegin()[1].source(), HasSubstr("KeyRanges"));
   EXPECT_EQ(Run(), absl::OkStatus());
 }
