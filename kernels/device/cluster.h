@@ -29,15 +29,17 @@ inline unsigned AddressIn(int rank, const void* own) {
   return address;
 }
 
-// Starts a store of 4 bytes in that block. Unlike a plain store and a barrier, it needs no fence,
-// which would also wait for this thread's stores to device memory.
-template <typename T>
-inline void SendTo(int rank, T* place, T value, uint64_t* counter) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
-               :
-               : "r"(AddressIn(rank, place)), "r"(BitCast<uint32_t>(value)),
-                 "r"(AddressIn(rank, counter))
-               : "memory");
+// Starts a copy of 16 bytes to the same place in that block. Unlike a plain store and a barrier, it
+// needs no fence, which would also wait for this thread's stores to device memory.
+inline void SendTo(int rank, const void* place, uint64_t* counter) {
+  const Pack<uint32_t, 4> words = Load<4>(static_cast<const uint32_t*>(place));
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, "
+      "[%1];"
+      :
+      : "r"(AddressIn(rank, place)), "r"(AddressIn(rank, counter)), "r"(words.at[0]),
+        "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3])
+      : "memory");
 }
 
 // The whole block calls it. `parity` is that of the number of times that the counter has been used.

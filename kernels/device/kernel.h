@@ -94,6 +94,15 @@ inline auto FromBits(uint64_t bits) {
 // A conversion has an eighth of an addition's rate, which is too slow to unpack weights.
 inline float ByteToFloat(int byte) { return BitCast<float>(0x4b400000 + byte) - 0x1.8p23F; }
 
+// x / divisor for a literal from 1 to 2^60, by a product and its correction. It rounds as a
+// division does, unless x is tiny, but has no branch that would keep a thread's elements from
+// overlapping.
+inline float DivideByLiteral(float x, float divisor) {
+  const float rough = x * (1 / divisor);
+  const float rest = fmaf(-rough, divisor, x);
+  return fabsf(rest) > 0 ? fmaf(rest, 1 / divisor, rough) : rough;
+}
+
 // Division of a number below 2^31 by one that is known only at launch. The host packs the
 // multiplier and the shift into one word.
 inline int Divide(int dividend, uint64_t packed) {

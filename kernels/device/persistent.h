@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/device/cluster.h"
 #include "kernels/device/reduce.h"
-#include "kernels/device/tensor_core.h"
 
 // Parts of a kernel that runs all the turns of a loop, with its values in shared memory.
 
@@ -38,6 +38,20 @@ inline T CombineRows(Pack<T, Rows> totals) {
     }
   }
   return CombineThreads<How, Rows, Lanes, 32>(totals.at[0]);
+}
+
+// Each block of the cluster has written a run of Bytes of `array`, and sends it to the others. The
+// receiver spends a nanosecond on each store, however short, so these are whole vectors.
+template <int Blocks, int Threads, int Bytes>
+inline void SendOwnRun(int rank, const void* array, uint64_t* counter) {
+  constexpr unsigned kVectors = Bytes / 16;
+  const auto* const own = static_cast<const unsigned char*>(array) + rank * Bytes;
+#pragma unroll
+  for (unsigned first = 0; first < (Blocks - 1) * kVectors; first += Threads) {
+    const unsigned i = first + threadIdx.x;
+    if (i < (Blocks - 1) * kVectors)
+      SendTo((rank + 1 + i / kVectors) % Blocks, own + i % kVectors * 16, counter);
+  }
 }
 
 }  // namespace kiln

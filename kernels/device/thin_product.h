@@ -37,6 +37,32 @@ inline Pairs<2 * Bytes> NibblePairs(const Pack<uint8_t, Bytes>& bytes, float off
   return pairs;
 }
 
+// Of each four, pair i has numbers i and i + 2.
+template <typename T, typename Byte, int Count>
+inline Pairs<Count> BytePairs(const Pack<Byte, Count>& bytes) {
+  constexpr bool kSigned = kSameType<Byte, int8_t>;
+  const auto words = BitCast<Pack<uint32_t, Count / 4>>(bytes);
+  const uint32_t ones = NarrowPair<T>(1, 1);
+  Pairs<Count> pairs;
+#pragma unroll
+  for (int i = 0; i < Count / 2; ++i) {
+    const uint32_t word = words.at[i / 2];
+    if constexpr (kSameType<T, Half>) {
+      constexpr float kShift = kSigned ? -1024 - 128 : -1024;
+      const uint32_t raised = kSigned ? word ^ 0x80808080 : word;
+      const uint32_t based = MaskAndSet(raised >> (i % 2 * 8), 0x00ff00ff, 0x64006400);
+      pairs.at[i] = MultiplyAddPair<T>(based, ones, NarrowPair<T>(kShift, kShift));
+    } else {
+      // Only 7 bits fit under 128. The sign bit falls in the exponent, and makes -256 of -128.
+      const uint32_t centred = (kSigned ? word : word ^ 0x80808080) >> (i % 2 * 8);
+      pairs.at[i] = MultiplyAddPair<T>(MaskAndSet(centred, 0x007f007f, 0x43004300), ones,
+                                       MaskAndSet(centred, 0x00800080, 0xc300c300));
+      if (!kSigned) pairs.at[i] = MultiplyAddPair<T>(pairs.at[i], ones, NarrowPair<T>(128, 128));
+    }
+  }
+  return pairs;
+}
+
 // x * scale + offset, rounded once. T holds both of those exactly.
 template <typename T, int Words>
 inline Pack<uint32_t, Words> Scaled(Pack<uint32_t, Words> x, float scale, float offset) {

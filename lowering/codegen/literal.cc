@@ -62,6 +62,13 @@ std::string LiteralText(DType dtype, ir::Scalar value) {
   return absl::StrFormat("FromBits<%s>(%#xUL)", RegisterType(dtype), RegisterBits(dtype, value));
 }
 
+bool IsModestDivisor(const fusion::Expr& expr) {
+  if (expr.kind != fusion::ExprKind::kLiteral || ComputeType(expr.dtype) != DType::kF32)
+    return false;
+  const double value = std::abs(As<double>(Decode(expr.dtype, expr.bits)));
+  return value >= 1 && value <= 0x1p60;
+}
+
 std::string ElementText(SourceWriter& writer, DType dtype, uint64_t bits) {
   const ir::Scalar value = Decode(dtype, bits);
   if (!writer.generic() || dtype == DType::kBool || bits == 0) return LiteralText(dtype, value);

@@ -15,4 +15,7 @@ std::string LiteralText(DType dtype, ir::Scalar value);
 // may have come from a size.
 std::string ElementText(SourceWriter& writer, DType dtype, uint64_t bits);
 
+// Whether it is a literal that the device's DivideByLiteral() takes.
+bool IsModestDivisor(const fusion::Expr& expr);
+
 }  // namespace kiln::codegen

@@ -58,7 +58,6 @@ class LoopKernel {
       writer_.Line("const auto* const ", NameOf(state), " = ", CopyOf(next, "before"), ";");
     printer_.Prefetch(roots_, Readiness::kInTurn);
     for (const Phase& phase : phases_) phase.sums ? WriteSums(phase) : WriteElements(phase);
-    if (phases_.back().sums && IsCluster()) writer_.Line("__syncthreads();");
     writer_.Close();
     WriteEnd();
     Kernel kernel = std::move(writer_).Finish("loop", schedule_.parts * schedule_.cluster,
@@ -93,7 +92,9 @@ class LoopKernel {
   }
   std::string NameOf(NodeId id) const { return StrCat("shared", id - loop_.turn); }
   int64_t CopyBytes(NodeId id) const {
-    return RoundUp(SizeOf(id) * ByteSize(ComputeType(graph_[id].dtype)), 16);
+    // With room for the whole runs of all the blocks; see SumSchedule.
+    return RoundUp(SizeOf(id), int64_t{16} * schedule_.cluster) *
+           ByteSize(ComputeType(graph_[id].dtype));
   }
   std::string CopyOf(NodeId id, const char* which) const {
     return StrCat("reinterpret_cast<", RegisterType(graph_[id].dtype), "*>(memory + ",
@@ -177,20 +178,24 @@ class LoopKernel {
       }
       return;
     }
-    // The blocks of a cluster take rows in turn, so that each has some.
     const SumSchedule& s = *phase.sums;
-    const int teams = schedule_.cluster * schedule_.threads / s.lanes;
-    const std::string team = StrCat("threadIdx.x / ", s.lanes, " * ", schedule_.cluster, " + rank");
+    const int teams = schedule_.threads / s.lanes;
+    const std::string team = StrCat("threadIdx.x / ", s.lanes);
+    const std::string start = StrCat("rank * ", s.run, " + ");
     for (int i = 0; i < s.rows; ++i)
-      printer_.SetSlot(phase.rows[i], StrCat(i * teams, " + ", team), true);
+      printer_.SetSlot(phase.rows[i], StrCat(start, i * teams, " + ", team), true);
     for (int i = 0; i < s.items; ++i) {
       phase.column_inside.push_back(
           printer_.SetSlot(phase.columns[i], StrCat(i * s.lanes, " + threadIdx.x % ", s.lanes),
                            int64_t{i + 1} * s.lanes > phase.columns[i].size));
     }
-    phase.items[0].inside = printer_.SetSlot(
-        phase.items[0].place,
-        StrCat("threadIdx.x % ", std::bit_ceil<unsigned>(s.rows), " * ", teams, " + ", team), true);
+    // Several lanes may end with the same row.
+    const unsigned rows = std::bit_ceil<unsigned>(s.rows);
+    const std::string own =
+        writer_.Declare("int", StrCat("threadIdx.x % ", rows, " * ", teams, " + ", team));
+    Item& item = phase.items[0];
+    item.inside = Both(printer_.SetSlot(item.place, start + own, true),
+                       StrCat(own, " < ", s.run, " && threadIdx.x % ", s.lanes, " < ", rows));
   }
 
   std::string EachElement(NodeId id) const {
@@ -208,7 +213,6 @@ class LoopKernel {
     for (Phase& phase : phases_) {
       SetPlaces(phase);
       if (!phase.sums || !IsCluster()) continue;
-      writer_.Include("kernels/device/cluster.h");
       writer_.Line("if (threadIdx.x < ", kCopies, ") InitArrivals(", CountersOf(phase),
                    " + threadIdx.x);");
     }
@@ -288,34 +292,24 @@ class LoopKernel {
     const Item& item = phase.items[0];
     printer_.Provide(item.elements[0].value,
                      StrCat("CombineRows<", CombinerName(combiner), ", ", s.lanes, ">(totals)"));
-    // Several lanes may now have the same row.
-    writer_.Line("const int twin = threadIdx.x % ", s.lanes, " / ", rows, ";");
-    const std::string owns = Both(item.inside, "twin == 0");
-    const int64_t bytes = IsCluster() ? Send(phase, s.lanes / static_cast<int>(rows)) : 0;
-    if (!IsCluster()) Keep(item, owns);
-    printer_.Commit(item.elements, owns);
+    Keep(item, item.inside);
+    printer_.Commit(item.elements, item.inside);
     writer_.Close();
-    writer_.Line(IsCluster() ? StrCat("AwaitArrivals(", CountersOf(phase), " + copies.now, ", bytes,
-                                      ", copies.parity);")
-                             : "__syncthreads();");
+    writer_.Line("__syncthreads();");
+    if (IsCluster()) WriteExchange(phase);
   }
 
-  // Gives every block of the cluster the phase's values, and returns how many bytes each gets.
-  int64_t Send(const Phase& phase, int twins) {
-    const Item& item = phase.items[0];
-    const std::string place = printer_.IndexText(item.place.index);
-    int64_t bytes = 0;
-    for (const Element& element : item.elements) {
-      if (!offsets_.contains(element.node)) continue;
-      const std::string value = printer_.Value(element.value);
-      for (int first = 0; first < schedule_.cluster; first += twins) {
-        printer_.If(Both(item.inside, StrCat("twin < ", schedule_.cluster)),
-                    StrCat("SendTo(", first, " + twin, ", NameOf(element.node), " + ", place, ", ",
-                           value, ", ", CountersOf(phase), " + copies.now);"));
-      }
-      bytes += 4 * item.place.size;
+  void WriteExchange(const Phase& phase) {
+    const std::string counter = CountersOf(phase) + " + copies.now";
+    int64_t total = 0;
+    for (const NodeId id : phase.members) {
+      if (!offsets_.contains(id)) continue;
+      const int64_t bytes = phase.sums->run * ByteSize(ComputeType(graph_[id].dtype));
+      writer_.Line("SendOwnRun<", schedule_.cluster, ", ", schedule_.threads, ", ", bytes,
+                   ">(rank, ", NameOf(id), ", ", counter, ");");
+      total += bytes * (schedule_.cluster - 1);
     }
-    return bytes;
+    writer_.Line("AwaitArrivals(", counter, ", ", total, ", copies.parity);");
   }
 
   const Context& context_;

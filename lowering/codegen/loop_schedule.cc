@@ -35,10 +35,7 @@ std::optional<int64_t> TurnCycles(const ir::Graph& graph, const fusion::Loop& lo
       continue;
     }
     const SumSchedule sums = ChooseSumSchedule({graph, first}, schedule);
-    const bool can_send = count >= schedule.cluster && std::ranges::all_of(phase, [&](auto id) {
-                            return ByteSize(ComputeType(graph[id].dtype)) == 4;
-                          });
-    if (sums.rows > sums.lanes || (schedule.cluster > 1 && !can_send)) return std::nullopt;
+    if (sums.rows > sums.lanes) return std::nullopt;
     terms += int64_t{sums.rows} * sums.items * sums.width;
     // A warp alone on its scheduler issues in every other cycle at best.
     cycles += SumInstructions(sums) * std::max(warps_per_scheduler, 2);
@@ -56,10 +53,12 @@ SumSchedule ChooseSumSchedule(const fusion::RowSpace& space, const LoopSchedule&
   const auto bounded = [](int64_t count) {
     return static_cast<int>(std::min<int64_t>(count, 1024));
   };
+  // Runs are sent in vectors of 16 bytes, whatever their dtype.
+  const int64_t run = RoundUp(CeilDiv(space.rows() / schedule.parts, schedule.cluster),
+                              schedule.cluster > 1 ? 16 : 1);
   const auto with = [&](int lanes) {
     const int width = space.columns() % 4 == 0 && space.columns() >= int64_t{4} * lanes ? 4 : 1;
-    const int64_t teams = schedule.cluster * schedule.threads / lanes;
-    return SumSchedule{lanes, bounded(CeilDiv(space.rows() / schedule.parts, teams)),
+    return SumSchedule{run, lanes, bounded(CeilDiv(run, schedule.threads / lanes)),
                        bounded(CeilDiv(space.columns() / width, lanes)), width};
   };
   SumSchedule best = with(32);

@@ -16,9 +16,10 @@ struct LoopSchedule {
   int threads = 256;
 };
 
-// How a cluster does a phase's sums. `lanes` neighbouring threads share `rows` of them, and each
-// takes `items` runs of `width` columns.
+// How a cluster does a phase's sums, of which each block takes a `run`. `lanes` neighbouring
+// threads share `rows` of them, and each takes `items` runs of `width` columns.
 struct SumSchedule {
+  int64_t run = 1;
   int lanes = 1;
   int rows = 1;
   int items = 1;

@@ -37,7 +37,9 @@ struct Schedule {
   bool operator==(const Schedule&) const = default;
 };
 
-void FindTranspose(AccessSurvey& survey, Index flat, int64_t count, Schedule& schedule) {
+// `step` is how far the load moves along the axis that is sought.
+void FindTranspose(AccessSurvey& survey, Index flat, int64_t count, int64_t step,
+                   Schedule& schedule) {
   const auto load = std::ranges::find_if(survey.major(), [&](const AccessSurvey::Access& access) {
     return !access.is_store && std::abs(survey.Step(access, flat)) * access.element_bytes >= 32;
   });
@@ -52,7 +54,7 @@ void FindTranspose(AccessSurvey& survey, Index flat, int64_t count, Schedule& sc
   std::ranges::sort(strides);
   for (size_t i = 0; i + 1 < strides.size(); ++i) {
     const bool nested = strides[i + 1] % strides[i] == 0 && count % strides[i + 1] == 0;
-    if (!nested || survey.Step(*load, flat, strides[i]) != 1) continue;
+    if (!nested || survey.Step(*load, flat, strides[i]) != step) continue;
     schedule.deep_stride = strides[i];
     schedule.deep_size = strides[i + 1] / strides[i];
     schedule.width = static_cast<int>(std::gcd(strides[i], 16 / load->element_bytes));
@@ -100,7 +102,7 @@ std::vector<Schedule> ChooseSchedules(const Context& context, const fusion::Grou
     best.width /= 2;
   }
   best.search = FindStagedSearch(context, survey.expander().exprs(), count);
-  if (best.search.levels == 0 && count >= 1024) FindTranspose(survey, flat, count, best);
+  if (best.search.levels == 0 && count >= 1024) FindTranspose(survey, flat, count, 1, best);
   const int lanes = best.width * best.depth;
   const int most_unroll = std::clamp(std::min(16, budget) / lanes, 1, 4);
   const int64_t waves = count / lanes / (int64_t{2048} * context.target.multiprocessors);
@@ -131,6 +133,14 @@ std::vector<Schedule> ChooseSchedules(const Context& context, const fusion::Grou
       vary([&](Schedule& s) { s.near = near; });
       if (can_deepen) vary([&](Schedule& s) { s.near = near / 2, s.depth *= 2; });
     }
+  }
+  // An index that is looked up within each row, as of a relative position, may run along memory
+  // too.
+  Schedule across = {.unroll = 1};
+  if (best.deep_stride == 0 && best.search.levels == 0)
+    FindTranspose(survey, flat, count, 0, across);
+  for (const int near : {8, 16, 32}) {
+    if (across.deep_stride != 0) vary([&](Schedule& s) { s = across, s.near = near, s.depth = 1; });
   }
   return schedules;
 }

@@ -114,6 +114,10 @@ std::string Printer::Code(ExprId id) {
       if (expr.function == ir::ScalarOp::kMakeComplex) {
         return StrCat("{", Stored(expr.args[0]), ", ", Stored(expr.args[1]), "}");
       }
+      if (expr.function == ir::ScalarOp::kDiv && !writer_.generic() &&
+          IsModestDivisor(exprs()[expr.args[1]])) {
+        return Rounded(id, StrCat("DivideByLiteral(", absl::StrJoin(args, ", "), ")"));
+      }
       return Rounded(
           id, StrCat("scalar::", Info(expr.function).name, "(", absl::StrJoin(args, ", "), ")"));
     case ExprKind::kCast:

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_join.h"
 #include "lowering/codegen/accesses.h"
-#include "lowering/codegen/nibbles.h"
 #include "lowering/codegen/printer.h"
+#include "lowering/codegen/weight_codes.h"
 #include "lowering/fusion/routines.h"
 
 namespace kiln::codegen {
@@ -136,17 +136,20 @@ class ThinKernel {
 
   // The depth is a whole number of a warp's four chunks, so its lanes are inside or outside alike.
   void Multiply(const Chunk& chunk) {
-    std::vector<Nibbles> nibbles;
+    std::vector<WeightCodes> codes;
     for (const Lanes& lanes : chunk.columns) {
-      if (auto match = Nibbles::Match(printer_.expander().exprs(), lanes))
-        nibbles.push_back(*std::move(match));
+      if (auto match = WeightCodes::Match(printer_.expander().exprs(), lanes))
+        codes.push_back(*std::move(match));
     }
-    const bool packed = nibbles.size() == chunk.columns.size();
+    const bool packed =
+        codes.size() == chunk.columns.size() &&
+        std::ranges::count(codes, codes[0].bits, &WeightCodes::bits) == std::ssize(codes);
     std::vector<std::string> rows;
-    for (const Lanes& lanes : chunk.rows) rows.push_back(AsPairs(lanes, packed));
+    for (const Lanes& lanes : chunk.rows)
+      rows.push_back(AsPairs(lanes, packed ? codes[0].bits : 16));
     for (size_t first = 0; first < chunk.columns.size(); first += 2) {
       const auto column = [&](size_t i) {
-        return packed ? Unpacked(nibbles[i]) : AsPairs(chunk.columns[i], false);
+        return packed ? Unpacked(codes[i]) : AsPairs(chunk.columns[i], 16);
       };
       const std::string low = column(first);
       const std::string high = column(first + 1);
@@ -157,22 +160,27 @@ class ThinKernel {
     }
   }
 
-  std::string AsPairs(const Lanes& lanes, bool in_order_of_nibbles) {
+  // In the order in which weights of so many `bits` are paired: those half a word apart.
+  std::string AsPairs(const Lanes& lanes, int bits) {
+    const size_t word = 32 / bits;
     std::vector<std::string> elements;
     for (size_t i = 0; i < lanes.size(); ++i) {
-      const size_t lane = in_order_of_nibbles ? i / 8 * 8 + i % 8 / 2 + i % 2 * 4 : i;
+      const size_t lane = i / word * word + i % word / 2 + i % 2 * (word / 2);
       elements.push_back(printer_.Stored(lanes[lane]));
     }
     return writer_.Declare("auto", StrCat("AsPairs<", type_, ", ", lanes.size(), ">({{",
                                           absl::StrJoin(elements, ", "), "}})"));
   }
 
-  std::string Unpacked(const Nibbles& nibbles) {
+  std::string Unpacked(const WeightCodes& codes) {
     std::vector<std::string> bytes;
-    for (const ExprId byte : nibbles.bytes) bytes.push_back(printer_.Value(byte));
-    std::string code = StrCat("NibblePairs<", type_, ", ", bytes.size(), ">({{",
-                              absl::StrJoin(bytes, ", "), "}}, ", nibbles.offset, ")");
-    for (const Nibbles::Step& step : nibbles.steps) {
+    for (const ExprId byte : codes.bytes) bytes.push_back(printer_.Value(byte));
+    const std::string byte_type = StorageType(printer_.expander().exprs()[codes.bytes[0]].dtype);
+    const std::string all = StrCat(bytes.size(), ">({{", absl::StrJoin(bytes, ", "), "}}");
+    std::string code = codes.bits == 4
+                           ? StrCat("NibblePairs<", type_, ", ", all, ", ", codes.offset, ")")
+                           : StrCat("BytePairs<", type_, ", ", byte_type, ", ", all, ")");
+    for (const WeightCodes::Step& step : codes.steps) {
       const auto number = [&](ExprId id, const char* absent) {
         return id == fusion::kNoExpr ? absent : StrCat("float(", printer_.Value(id), ")");
       };

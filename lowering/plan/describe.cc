@@ -55,6 +55,7 @@ void DescribeStep(plan::Step& step, const ir::Graph& graph, const fusion::Placem
     step.set_summary(step.summary() + ": " +
                      (operations.empty() ? "copy" : absl::StrJoin(operations, ", ")));
     step.set_flops(flops);
+    step.set_only_moves(operations.empty() || operations == std::vector<std::string>{"pad"});
   }
   // A compaction's first step is given no operands of its group.
   if (group.kind != fusion::GroupKind::kRoutine && !group.writes.empty()) {

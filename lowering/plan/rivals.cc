@@ -15,9 +15,8 @@ std::map<std::string, double> TimesWithNeighbours(const plan::Plan& plan,
   std::string key;
   for (int i = 0; i < plan.steps_size(); ++i) {
     const plan::Step& step = plan.steps(i);
-    const bool copies = step.summary().ends_with(": copy") || step.summary().ends_with(": pad");
     if (!step.rung().empty()) key = step.rival();
-    if (copies && i + 1 < plan.steps_size() && !plan.steps(i + 1).rival().empty())
+    if (step.only_moves() && i + 1 < plan.steps_size() && !plan.steps(i + 1).rival().empty())
       key = plan.steps(i + 1).rival();
     totals[key] += times[i];
   }

@@ -48,6 +48,7 @@ void StepMerger::Offer(const codegen::KernelStep& kernels) {
     if (std::ranges::count(earlier.modules(), module) == 0) earlier.add_modules(module);
   }
   absl::StrAppend(earlier.mutable_summary(), "; ", added.summary());
+  earlier.set_only_moves(added.only_moves());
   earlier.set_bytes(earlier.bytes() + added.bytes());
   earlier.set_flops(earlier.flops() + added.flops());
   steps.RemoveLast();

@@ -33,6 +33,9 @@ def test_scattered_extremes():
     x = torch.randn(20_000)
     x[7] = -nan
     yield Row("contended", extremes, base, torch.randint(len(base), x.shape), x)
+    base, x = torch.randn(700, 36), torch.randn(16_001, 36)
+    index = torch.randint(len(base), (len(x), 1)).sort(0).values
+    yield Row("runs_of_rows", lambda a, i, b: extremes(a, i.expand_as(b), b), base, index, x)
 
 
 @table

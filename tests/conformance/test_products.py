@@ -105,6 +105,19 @@ def test_attention():
         yield Row(str(dtype), attentions, *(x.to(dtype) for x in inputs))
 
 
+def masked_attentions(q, k, v):
+    attend = F.scaled_dot_product_attention
+    lead = torch.arange(k.shape[2]) - 3 * torch.arange(q.shape[2])[:, None]
+    return attend(q, k, v, is_causal=True), attend(q, k, v, lead.abs() < 20)
+
+
+@table
+def test_attention_in_whole_tiles():
+    for head, dtype in ((64, torch.float16), (80, torch.bfloat16), (256, torch.float16)):
+        inputs = [torch.randn(1, 1, length, head).to(dtype) for length in (70, 270, 270)]
+        yield Row(f"{head}", masked_attentions, *inputs)
+
+
 @table
 def test_recurrent():
     layers = [

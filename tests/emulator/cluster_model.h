@@ -19,11 +19,10 @@ inline T* PlaceIn(int rank, T* own) {
   return reinterpret_cast<T*>(emulator::machine->cluster_shared[rank] + offset);
 }
 
-template <typename T>
-inline void SendTo(int rank, T* place, T value, uint64_t* counter) {
-  static_assert(sizeof(T) == 4);
-  *PlaceIn(rank, place) = value;
-  reinterpret_cast<ArrivalsModel*>(PlaceIn(rank, counter))->bytes += sizeof(T);
+inline void SendTo(int rank, const void* place, uint64_t* counter) {
+  auto* const words = static_cast<uint32_t*>(const_cast<void*>(place));
+  Store<4>(PlaceIn(rank, words), Load<4>(words));
+  reinterpret_cast<ArrivalsModel*>(PlaceIn(rank, counter))->bytes += 16;
 }
 
 inline void AwaitArrivals(uint64_t* counter, int bytes, int parity) {

@@ -7,6 +7,7 @@
 #include <deque>
 #include <iostream>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "core/status.h"
@@ -174,7 +175,13 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph, u
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
-  return Submit(stream, [instance] { return instance->contents->Run(); });
+  return Submit(stream, [instance] {
+    if (instance->contents->conditions.empty()) return instance->contents->Run();
+    // The real driver fails at this too, though only now and then.
+    static std::mutex one_at_a_time;
+    const std::unique_lock lock(one_at_a_time, std::try_to_lock);
+    return lock ? instance->contents->Run() : absl::InternalError("two conditional graphs overlap");
+  });
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {

@@ -14,6 +14,7 @@
 #include "server/runtime/cuda/libraries.h"
 #include "server/runtime/cuda/memory.h"
 #include "server/runtime/cuda/pinned_pool.h"
+#include "server/runtime/cuda/ticket_lock.h"
 #include "server/runtime/cuda/timing_lock.h"
 #include "server/runtime/cuda/weight_store.h"
 
@@ -52,6 +53,9 @@ struct Gpu {
   LanePool lanes;
   WeightStore weights;
   TimingLock timing;
+  // Held while a graph with conditional nodes runs. With driver 580, two of those at once fail with
+  // cudaErrorLaunchFailure within seconds if another process also uses the GPU.
+  TicketLock conditional_graph;
 
   // See CudaCounters.
   std::atomic<int64_t> direct_runs = 0;

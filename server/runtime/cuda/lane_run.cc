@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <new>
 #include <utility>
 
@@ -250,6 +251,8 @@ absl::Status LaneRun::RunToEnd(absl::FunctionRef<absl::Status()> launch,
     lane_->status_is_clear = lane_->has_finished = false;
     lane_->mailbox.ExpectDelivery();
     KILN_RETURN_IF_ERROR(gpu_.timing.Shared([&] {
+      std::unique_lock turn(gpu_.conditional_graph, std::defer_lock);
+      if (loaded_.control.has_decisions()) turn.lock();
       KILN_RETURN_IF_ERROR(launch());
       KILN_RETURN_IF_ERROR(StartFetch());
       ++gpu_.waits;

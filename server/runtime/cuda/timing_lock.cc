@@ -15,11 +15,15 @@ constexpr std::chrono::milliseconds kLongestPause(20);
 
 absl::Status TimingLock::Shared(Work work) {
   ++sharers_;
-  const absl::ReaderMutexLock lock(&mutex_);
-  absl::Status status = work();
+  absl::Status status = Untimed(work);
   was_shared_ = true;
   --sharers_;
   return status;
+}
+
+absl::Status TimingLock::Untimed(Work work) {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return work();
 }
 
 absl::Status TimingLock::Alone(Work work) {

@@ -17,6 +17,8 @@ class TimingLock {
 
   // Runs beside any other shared work.
   absl::Status Shared(Work work);
+  // The same for the tuner's own untimed work, which its trials need not make room for.
+  absl::Status Untimed(Work work);
   absl::Status Alone(Work work);
   // As Alone(), for one of the tuner's many trials. While there is shared work, trials leave it
   // most of the GPU's time.

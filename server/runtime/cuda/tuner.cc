@@ -37,7 +37,7 @@ absl::Status RemoveWrongCandidates(Gpu& gpu, const LoadedPlan& loaded, const Lau
       context.stream, CheckBytes(loaded.plan, step, contest.operations), "tuning");
   std::vector<absl::Status> verdicts(contest.operations.size(), scratch.status());
   if (scratch.ok()) {
-    KILN_RETURN_IF_ERROR(gpu.timing.Shared([&]() -> absl::Status {
+    KILN_RETURN_IF_ERROR(gpu.timing.Untimed([&]() -> absl::Status {
       KILN_ASSIGN_OR_RETURN(
           verdicts, CheckCandidates(loaded, step, contest.operations, context, scratch->get()));
       return absl::OkStatus();

@@ -241,5 +241,24 @@ TEST_F(PlanTest, ThreadsGoAlongTheRowsThatASumLooksUp) {
   EXPECT_THAT(Plan().kernels(0).source(), HasSubstr("Load<4>"));
 }
 
+TEST_F(PlanTest, ADivisionByALiteralRoundsAsAnyOtherDoes) {
+  const std::array<float, 6> special = {-0.0F, INFINITY, -INFINITY, NAN, 0x1.fffffep127F, 21};
+  const Value x =
+      ir::Concat(std::array{Input({4000}, DType::kF32, 1e6),
+                            Input(HostTensor::FromValues<float>({DType::kF32, {6}}, special))},
+                 0);
+  std::vector<Value> differences;
+  for (const double divisor : {3.0, -7.0, 50.0, 127.5, 0x1.fffffep9, 1e18}) {
+    const Value by_input = x / Input(HostTensor::FromValues<float>(
+                                   {DType::kF32, {}}, std::array{static_cast<float>(divisor)}));
+    const Value differs =
+        NotEqual(Bitcast(x / divisor, DType::kI32), Bitcast(by_input, DType::kI32));
+    differences.push_back(differs & Equal(x, x));
+  }
+  Finish(differences);
+  EXPECT_THAT(Plan().kernels(0).source(), testing::HasSubstr("DivideByLiteral"));
+  EXPECT_EQ(Run(), absl::OkStatus());
+}
+
 }  // namespace
 }  // namespace kiln

@@ -62,9 +62,9 @@ TEST_F(ProductTest, FewRowsNeedNoTiles) {
   EXPECT_EQ(Run(), absl::OkStatus());
 }
 
-class NibbleTest : public ProductTest, public testing::WithParamInterface<DType> {};
+class WeightCodesTest : public ProductTest, public testing::WithParamInterface<DType> {};
 
-TEST_P(NibbleTest, AreUnpackedInPairsWhereThatIsExact) {
+TEST_P(WeightCodesTest, NibblesAreUnpackedInPairsWhereThatIsExact) {
   const DType dtype = GetParam();
   const Value codes = Reshape(ir::UnpackBits(Weight({264, 192}, DType::kU8, 80), 4), {264, 3, 128});
   const auto per_group = [&](DType type, double deviation) {
@@ -94,7 +94,31 @@ TEST_P(NibbleTest, AreUnpackedInPairsWhereThatIsExact) {
   EXPECT_EQ(Run(), absl::OkStatus());
 }
 
-INSTANTIATE_TEST_SUITE_P(Halves, NibbleTest, testing::Values(DType::kF16, DType::kBF16));
+TEST_P(WeightCodesTest, BytesAreUnpackedInPairs) {
+  const DType dtype = GetParam();
+  std::vector<Value> outputs;
+  for (const DType code : {DType::kI8, DType::kU8}) {
+    const Value stored = Weight({264, 384}, code, 70);
+    const Value zeros = Weight({264, 1}, code, 70);
+    for (const Value weight : {Cast(stored, dtype), (Cast(stored, dtype) - Cast(zeros, dtype)) *
+                                                        Weight({264, 1}, dtype)}) {
+      // Each row picks one weight, so no sum rounds.
+      const Value picks = Cast(
+          Equal(Abs(Input({32, 1}, DType::kI64, 150)), Coordinate(builder_, {32, 384}, 1)), dtype);
+      outputs.push_back(MatMul(picks, Transpose(weight, 0, 1)));
+    }
+  }
+  Finish(outputs);
+  const plan::Plan plan = Plan();
+  EXPECT_EQ(std::ranges::count_if(plan.kernels(),
+                                  [](const plan::Kernel& kernel) {
+                                    return kernel.source().find("BytePairs") != std::string::npos;
+                                  }),
+            4);
+  EXPECT_EQ(Run(), absl::OkStatus());
+}
+
+INSTANTIATE_TEST_SUITE_P(Halves, WeightCodesTest, testing::Values(DType::kF16, DType::kBF16));
 
 TEST_F(ProductTest, ABriefMatrixVectorProductNormalizesItsOwnVector) {
   Finish({Linear(LayerNorm(Input({1, 200}, DType::kBF16)), 136)});

@@ -161,6 +161,17 @@ TEST_F(ControlFlowTest, PausedLoopsHoldNoLaneAndCanBeCancelled) {
   ExpectRightInOneGraph(*executable, graph, {x_, Integer(5)});
 }
 
+TEST_F(ControlFlowTest, LoopsOfSeveralCallersTakeTurns) {
+  const Inputs inputs = {x_, Integer(3000)};
+  const ir::Graph graph =
+      Build(inputs, [](const Values& in) { return Values{Repeat(in[0], in[1], Mixed)}; });
+  const auto executable = Compile(graph);
+  std::vector<std::future<void>> runs(cuda::kLanes);
+  for (std::future<void>& run : runs)
+    run =
+        std::async(std::launch::async, [&] { ExpectSameAsEvaluator(*executable, graph, inputs); });
+}
+
 TEST_F(ControlFlowTest, AFailedCheckEndsALoop) {
   const ir::Graph graph = Build({x_, Integer(0)}, [](const Values& in) {
     return Values{Repeat(in[0], in[1], [&](Value x, Value turn) {

@@ -1,4 +1,4 @@
-#include "lowering/codegen/nibbles.h"
+#include "lowering/codegen/weight_codes.h"
 
 #include <bit>
 #include <cmath>
@@ -24,6 +24,7 @@ struct Arithmetic {
 // One lane: the code at `shift` of `byte`, and what is done to it, the last first.
 struct CodeChain {
   ExprId byte = fusion::kNoExpr;
+  int bits = 8;
   uint64_t shift = 0;
   std::vector<Arithmetic> steps;
 };
@@ -38,10 +39,12 @@ bool IsWideEnough(DType type, DType dtype) {
          type == DType::kI64;
 }
 
+bool IsByte(DType dtype) { return IsInteger(dtype) && ByteSize(dtype) == 1; }
+
 std::optional<CodeChain> FollowChain(const ExprPool& exprs, ExprId id) {
   const DType dtype = exprs[id].dtype;
   CodeChain chain;
-  for (bool is_float = true; !IsMapOf(exprs[id], ScalarOp::kAnd); id = exprs[id].args[0]) {
+  for (bool is_float = true; !IsByte(exprs[id].dtype); id = exprs[id].args[0]) {
     const Expr& expr = exprs[id];
     // Only the last cast may round, and none may make an integer of a float.
     const bool rounds = expr.kind == ExprKind::kCast && expr.dtype == dtype &&
@@ -55,15 +58,18 @@ std::optional<CodeChain> FollowChain(const ExprPool& exprs, ExprId id) {
     }
     chain.steps.push_back({expr.function, expr.dtype, expr.args[1]});
   }
+  chain.byte = id;
+  if (exprs[id].dtype != DType::kU8 || !IsMapOf(exprs[id], ScalarOp::kAnd)) return chain;
   const Expr& shifted = exprs[exprs[id].args[0]];
-  if (exprs[id].dtype != DType::kU8 || !IsMapOf(shifted, ScalarOp::kShiftRight)) return {};
+  if (!IsMapOf(shifted, ScalarOp::kShiftRight)) return chain;
   const Expr& mask = exprs[exprs[id].args[1]];
   const Expr* shift = &exprs[shifted.args[1]];
   if (shift->kind == ExprKind::kCast) shift = &exprs[shift->args[0]];
   if (mask.kind != ExprKind::kLiteral || mask.bits != 15 || shift->kind != ExprKind::kLiteral ||
       !IsInteger(shift->dtype)) {
-    return {};
+    return chain;
   }
+  chain.bits = 4;
   chain.byte = shifted.args[0];
   chain.shift = shift->bits;
   return chain;
@@ -95,15 +101,21 @@ DType BeforeWidening(const ExprPool& exprs, ExprId id, DType dtype) {
 
 }  // namespace
 
-std::optional<Nibbles> Nibbles::Match(const ExprPool& exprs, std::span<const ExprId> lanes) {
-  Nibbles nibbles;
+std::optional<WeightCodes> WeightCodes::Match(const ExprPool& exprs,
+                                              std::span<const ExprId> lanes) {
+  WeightCodes codes;
   std::vector<Arithmetic> steps;
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
     const std::optional<CodeChain> chain = FollowChain(exprs, lanes[lane]);
-    if (!chain || chain->shift != lane % 2 * 4) return {};
-    if (lane == 0) steps = chain->steps;
-    if (lane % 2 == 0) nibbles.bytes.push_back(chain->byte);
-    if (chain->steps != steps || chain->byte != nibbles.bytes.back()) return {};
+    if (!chain) return {};
+    if (lane == 0) steps = chain->steps, codes.bits = chain->bits;
+    const size_t shift = lane * codes.bits % 8;
+    if (shift == 0) codes.bytes.push_back(chain->byte);
+    if (chain->bits != codes.bits || chain->shift != shift || chain->steps != steps ||
+        chain->byte != codes.bytes.back() ||
+        exprs[chain->byte].dtype != exprs[codes.bytes[0]].dtype) {
+      return {};
+    }
   }
 
   const DType dtype = exprs[lanes[0]].dtype;
@@ -112,29 +124,30 @@ std::optional<Nibbles> Nibbles::Match(const ExprPool& exprs, std::span<const Exp
     const bool subtracts = step->function == ScalarOp::kSub;
     const bool scales = step->function == ScalarOp::kMul;
     const std::optional<int> number = SmallWholeNumber(exprs[step->operand]);
-    if (number && !scales && step == steps.rbegin()) {
-      nibbles.offset = subtracts ? -*number : *number;
+    if (codes.bits == 4 && number && !scales && step == steps.rbegin()) {
+      codes.offset = subtracts ? -*number : *number;
       continue;
     }
     const DType source = BeforeWidening(exprs, step->operand, dtype);
-    const bool is_byte = IsInteger(source) && ByteSize(source) == 1;
+    const bool is_byte = IsByte(source);
     if (source != dtype && !is_byte && !number) return {};
     const bool is_last = step + 1 == steps.rend();
-    if (step->dtype != dtype && !scales && is_last && !nibbles.steps.empty() &&
-        nibbles.steps.back().offset == fusion::kNoExpr && step[-1].dtype != dtype) {
+    if (step->dtype != dtype && !scales && is_last && !codes.steps.empty() &&
+        codes.steps.back().offset == fusion::kNoExpr && step[-1].dtype != dtype) {
       // In float32 the product before it was exact.
-      nibbles.steps.back().offset = step->operand;
-      nibbles.steps.back().subtracts = subtracts;
+      codes.steps.back().offset = step->operand;
+      codes.steps.back().subtracts = subtracts;
       break;
     }
     if (!is_exact) return {};
     // A code less a byte's zero point is a whole number that either dtype holds.
-    const bool stays_whole = subtracts && is_byte && nibbles.steps.empty() && nibbles.offset == 0;
+    const bool is_alike = codes.bits == 4 ? is_byte : source == exprs[codes.bytes[0]].dtype;
+    const bool stays_whole = subtracts && is_alike && codes.steps.empty() && codes.offset == 0;
     is_exact = step->dtype == dtype || stays_whole;
-    nibbles.steps.push_back(scales ? Step{.scale = step->operand}
-                                   : Step{.offset = step->operand, .subtracts = subtracts});
+    codes.steps.push_back(scales ? Step{.scale = step->operand}
+                                 : Step{.offset = step->operand, .subtracts = subtracts});
   }
-  return nibbles;
+  return codes;
 }
 
 }  // namespace kiln::codegen
