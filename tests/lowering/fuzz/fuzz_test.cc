@@ -37,6 +37,19 @@ TEST_P(FuzzTest, PlansGiveTheEvaluatorsResults) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, FuzzTest, Seeds(40), testing::PrintToStringParamName());
 
+class LoopFuzzTest : public testing::TestWithParam<int> {};
+
+TEST_P(LoopFuzzTest, EachScheduleGivesTheEvaluatorsResults) {
+  const RandomProgram program = MakeRandomLoop(GetParam());
+  const absl::Status status =
+      emulator::Emulate(program.graph, {.options = program.options, .tier = Tier::kTuned},
+                        program.inputs, program.weights.get(), program.tolerance)
+          .status();
+  EXPECT_TRUE(status.ok()) << status << "\n" << ir::Print(program.graph);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, LoopFuzzTest, Seeds(12), testing::PrintToStringParamName());
+
 // A GPU runs many more of these, and larger; here the libraries' steps are the evaluator's.
 class SweepTest : public testing::TestWithParam<int> {};
 

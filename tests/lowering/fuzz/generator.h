@@ -57,6 +57,11 @@ class Generator {
   void Keep(const Tensor& tensor) { pool_.push_back(tensor); }
   // Adds an output that rounds differently on each device, and so must feed nothing else.
   void KeepInexact(ir::Value value) { inexact_.push_back(value); }
+  // For the end of a block, whose values cannot be outputs.
+  void Forget() {
+    pool_.clear();
+    inexact_.clear();
+  }
   // The outputs are the values that nothing reads, and up to two others.
   RandomProgram Finish();
 

@@ -66,6 +66,14 @@ TEST_P(GpuFuzzTest, PlansGiveTheEvaluatorsResults) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, GpuFuzzTest, Seeds(120), testing::PrintToStringParamName());
 
+class GpuLoopTest : public GpuFuzzTest {};
+
+TEST_P(GpuLoopTest, RandomLoopsAreExact) {
+  ExpectEvaluatorsResults(MakeRandomLoop(GetParam()), {Tier::kLiteral, Tier::kTuned});
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, GpuLoopTest, Seeds(120), testing::PrintToStringParamName());
+
 class GpuSweepTest : public GpuFuzzTest {};
 
 TEST_P(GpuSweepTest, AwkwardProductsAreExact) {

@@ -1,6 +1,8 @@
 #include "tests/lowering/fuzz/random_program.h"
 
+#include "lowering/ir/control_flow.h"
 #include "lowering/ir/error.h"
+#include "lowering/ir/primitives.h"
 #include "tests/lowering/fuzz/generator.h"
 #include "tests/lowering/fuzz/moves.h"
 
@@ -44,7 +46,46 @@ bool TryMove(Generator& generator) {
   return true;
 }
 
+// A few moves from `x`, and then small whole numbers in the type of `x` again.
+ir::Value NextState(Generator& generator, Tensor x) {
+  const ir::Value old = x.value;
+  for (int64_t moves = generator.Between(1, 4); moves > 0; --moves) {
+    const Move move = generator.OneOf<Move>({MatMul, MatMul, MatMul, MatMul, Reduce, Binary, Binary,
+                                             Unary, Cast, Select, Slice, Permute, Gather, Concat});
+    const absl::StatusOr<Tensor> next = ir::Catching([&] { return move(generator, x); });
+    const int64_t count = next.ok() ? next->value.node().element_count() : 0;
+    if (count > 0 && count < 20'000) x = *next;
+  }
+  const int64_t count = x.value.element_count();
+  const int64_t rows = count % old.size(0) == 0 ? old.size(0) : 1;
+  const ir::Value small =
+      ir::Cast(ir::Abs(ir::Cast(Generator::Bounded(x, kSmall).value, DType::kI32)), old.dtype());
+  return old + ir::Pad(ir::Reshape(small, {rows, count / rows}), {0, 0},
+                       {0, old.size(1) - count / rows}, int64_t{1});
+}
+
 }  // namespace
+
+RandomProgram MakeRandomLoop(uint64_t seed) {
+  Generator generator(seed);
+  const Shape shape = {generator.OneOf({1, 1, 2, 3, 6}), generator.AnySize(260)};
+  const DType dtype = generator.OneOf({DType::kF32, DType::kF32, DType::kF16, DType::kI32});
+  const Tensor start = generator.Source(shape, dtype, 1);
+  generator.Keep(start);
+  const Tensor driven = generator.Source({generator.Between(3, 8), shape[0], shape[1]}, dtype, 1);
+  const ir::Turn all = ir::ScanRows(
+      {start.value, start.value}, {driven.value},
+      [&](const ir::Values& state, const ir::Values& rows) {
+        const auto next = [&](ir::Value x) {
+          return Generator::Bounded({NextState(generator, {x, kSmall})}, 3).value;
+        };
+        const ir::Value first = next(state[0] + rows[0]);
+        return ir::Turn{{generator.OneIn(2) ? first : next(first - state[1]), state[0]}, {first}};
+      });
+  generator.Forget();
+  for (const ir::Value result : {all.rows[0], all.state[0], all.state[1]}) generator.Keep({result});
+  return generator.Finish();
+}
 
 RandomProgram MakeRandomProgram(uint64_t seed) {
   Generator generator(seed);

@@ -23,5 +23,7 @@ struct RandomProgram {
 
 // The same program for a seed every time.
 RandomProgram MakeRandomProgram(uint64_t seed);
+// The same for a counted loop with a random body.
+RandomProgram MakeRandomLoop(uint64_t seed);
 
 }  // namespace kiln::fuzz
