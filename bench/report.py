@@ -23,7 +23,8 @@ def table(lines: list[list[str]]) -> str:
 
 def timings(row: RowResult) -> str:
     times = ", ".join(f"{mode} {_number(x.execute_us)}" for mode, x in row.measurements.items())
-    return f"{row.name} (us): {times}; first answer {_number(row.kiln.compile_s, 2)} s"
+    waits = f"first answer {_number(row.kiln.compile_s, 2)} s, tuning {_number(row.kiln.tune_s)} s"
+    return f"{row.name} (us): {times}; {waits}"
 
 
 def profile(row: RowResult) -> str:

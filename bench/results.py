@@ -14,6 +14,7 @@ class Measurement:
 
     execute_us: float | None = None
     compile_s: float | None = None  # Kiln's `compile_s`, or torch.compile's first call.
+    tune_s: float | None = None  # Kiln's alone.
     error_share: float | None = None  # The error as a share of what is allowed; None if unchecked.
     problem: str | None = None
 

@@ -126,6 +126,7 @@ class Row:
     def _time(self, server: Server, into: Measurement) -> None:
         figures = server.json("bench", self.graph, *self.timed_files, *self.settings.kiln_flags)
         into.execute_us, into.compile_s = figures["execute_us"], figures["compile_s"]
+        into.tune_s = figures["tune_us"] / 1e6
 
     def measure(self) -> None:
         with noting_problems(self.result.kiln):

@@ -101,6 +101,8 @@ def case_of(form, dtype, vectors):
     ("form", "dtype", "vectors"),
     [
         *((form, torch.float32, 1) for form in FORMS),
+        ("by_tensor", torch.bfloat16, 1),
+        ("by_tensor", torch.float16, 9),
         ("int4_in_int8", torch.bfloat16, 1),
         ("words", torch.float16, 24),
         ("transposed", torch.float32, 24),
