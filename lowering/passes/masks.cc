@@ -1,8 +1,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "lowering/ir/budget.h"
-#include "lowering/ir/evaluator.h"
 #include "lowering/ir/primitives.h"
 #include "lowering/passes/analysis.h"
+#include "lowering/passes/folding.h"
 #include "lowering/passes/passes.h"
 
 namespace kiln::passes {
@@ -11,37 +11,6 @@ namespace {
 using ir::Node;
 using ir::NodeId;
 using ir::Value;
-
-constexpr int64_t kMaxFoldedElements = int64_t{1} << 22;
-
-// The values of the constant bool nodes that are small enough to work out here.
-absl::flat_hash_map<NodeId, HostTensor> EvaluateMasks(const ir::Graph& graph,
-                                                      const BlobReader* weights) {
-  std::vector<bool> foldable = FindConstants(graph);
-  std::vector<NodeId> masks;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    // A view costs the evaluator nothing, however large it is.
-    const bool cheap =
-        node.Is<ir::ViewOp>() || (node.element_count() <= kMaxFoldedElements &&
-                                  !node.Is<ir::MatMulOp, ir::ConvOp, ir::AttentionOp>());
-    foldable[id] = foldable[id] && cheap &&
-                   std::ranges::all_of(node.inputs, [&](NodeId input) { return foldable[input]; });
-    if (foldable[id] && node.dtype == DType::kBool && node.rank() > 0 && !node.Is<ir::ViewOp>()) {
-      masks.push_back(id);
-    }
-  }
-  absl::flat_hash_map<NodeId, HostTensor> values;
-  if (masks.empty()) return values;
-  ir::Graph constants = ir::Extract(graph, masks);
-  constants.inputs.clear();
-  ir::SpendFoldingWork(constants);
-  // A mask that fails a check is left alone, to fail when the request runs.
-  const absl::StatusOr<ir::Evaluation> evaluation = Evaluate(constants, {}, weights);
-  for (size_t i = 0; evaluation.ok() && i < masks.size(); ++i)
-    values[masks[i]] = evaluation->outputs[i];
-  return values;
-}
 
 // Whether `mask`, a View of `source` or that node itself, allows key j for query i just when j <=
 // i.
@@ -77,7 +46,9 @@ bool IsCausal(const Node& mask, const HostTensor& source) {
 }  // namespace
 
 ir::Graph SimplifyMasks(ir::Graph graph, const BlobReader* weights) {
-  const absl::flat_hash_map<NodeId, HostTensor> values = EvaluateMasks(graph, weights);
+  const FoldedValues values = FoldConstants(graph, weights, [&](NodeId id) {
+    return graph[id].dtype == DType::kBool && graph[id].rank() > 0 && !graph[id].Is<ir::ViewOp>();
+  });
   absl::flat_hash_map<NodeId, bool> causal;
   const auto is_causal = [&](NodeId mask) {
     const auto source = values.find(graph[mask].Is<ir::ViewOp>() ? graph[mask].inputs[0] : mask);

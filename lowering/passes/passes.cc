@@ -23,6 +23,8 @@ ir::Graph RunPasses(ir::Graph graph, const Settings& settings) {
     };
     if (Has<ir::AttentionOp>(graph)) simplify_attention();
     graph = RecognizeGelu(std::move(graph));
+    if (settings.options.precision != Precision::kExact)
+      graph = MultiplyCodes(std::move(graph), settings.weights);
     // It saves a few percent, and gives a new shape more steps to plan and kernels to compile.
     if (settings.tier != Tier::kGeneric) graph = NarrowToSlices(std::move(graph));
     graph = ApplyPrecision(std::move(graph), settings.options.precision);

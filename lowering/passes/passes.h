@@ -39,6 +39,9 @@ ir::Graph RecognizeAttention(ir::Graph graph, const Settings& settings);
 ir::Graph ShareRepeatedHeads(ir::Graph graph);
 // Puts a GELU that was written out as a formula back into one function, which products can absorb.
 ir::Graph RecognizeGelu(ir::Graph graph);
+// Where both a weight and what it multiplies were dequantized to float32, multiplies their integers
+// and scales the sums.
+ir::Graph MultiplyCodes(ir::Graph graph, const BlobReader* weights);
 // Computes only the rows of a product, and of what feeds it, that a later slice keeps.
 ir::Graph NarrowToSlices(ir::Graph graph);
 // Gives float32 products the precision that the request allows.

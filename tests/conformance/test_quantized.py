@@ -12,6 +12,7 @@ import kiln
 from tests.conformance.programs.quantized import CALLS, INT8, TILED_INT4, pt2e
 from tests.support.cases import Function
 from tests.support.table import Row, table
+from tests.support.tensor_files import write_inputs
 from tests.support.tolerance import assert_same
 
 
@@ -19,6 +20,32 @@ from tests.support.tolerance import assert_same
 def test_operators():
     for name, (function, inputs) in CALLS.items():
         yield Row(name, function, *inputs)
+
+
+class BetweenDequantizers(nn.Module):
+    """A linear layer as PT2E's static quantization leaves it."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("codes", torch.randint(-127, 128, (72, 96), dtype=torch.int8))
+        self.register_buffer("scales", torch.rand(72) / 100)
+        self.register_buffer("zeros", torch.randint(-9, 9, (72,)))
+        self.register_buffer("bias", torch.randn(72))
+
+    def forward(self, x):
+        x = pt2e.dequantize_per_tensor(pt2e.quantize_per_tensor(x, 0.03, 5, *INT8), 0.03, 5, *INT8)
+        weight = pt2e.dequantize_per_channel(self.codes, self.scales, self.zeros, 0, *INT8)
+        return nn.functional.linear(x, weight, self.bias).relu()
+
+
+def test_a_product_between_dequantizers_is_one_of_integers(server, tmp_path):
+    torch.manual_seed(0)
+    first, *more = ((torch.randn(2, length, 96),) for length in (20, 37, 35))
+    row = Row("", BetweenDequantizers(), *first, more_runs=more, dynamic=[[1]])
+    row.case.check(server, tmp_path, ["--precision", "default"])
+    inputs = write_inputs(first, tmp_path / "explained")
+    plan = server.json("explain", row.case.export(tmp_path), *inputs, "--target", "sm_90")
+    assert [step["rung"] for step in plan["steps"] if step["kind"] == "cublas"] == ["cublas_int8"]
 
 
 def untiled(tiles):
