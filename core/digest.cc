@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <new>
 
+#include "absl/strings/escaping.h"
+
 namespace kiln {
 namespace {
 
 constexpr std::string_view kPrefix = "sha256:";
-constexpr std::string_view kHexDigits = "0123456789abcdef";
 
 }  // namespace
 
@@ -21,17 +22,16 @@ std::optional<Digest> Digest::Parse(std::string_view text) {
   text.remove_prefix(kPrefix.size());
   if (text.size() != 2 * digest.bytes.size()) return std::nullopt;
   for (size_t i = 0; i < text.size(); ++i) {
-    const size_t nibble = kHexDigits.find(text[i]);
-    if (nibble == std::string_view::npos) return std::nullopt;
+    const char c = text[i];
+    const int nibble = c >= '0' && c <= '9' ? c - '0' : c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
+    if (nibble < 0) return std::nullopt;
     digest.bytes[i / 2] = static_cast<uint8_t>(digest.bytes[i / 2] << 4 | nibble);
   }
   return digest;
 }
 
 std::string Digest::Hex() const {
-  std::string hex;
-  for (const uint8_t byte : bytes) hex += {kHexDigits[byte >> 4], kHexDigits[byte & 15]};
-  return hex;
+  return absl::BytesToHexString({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
 Hasher::Hasher() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {

@@ -54,8 +54,9 @@ LAYERS = {
     "frontends": Layer(r"server/frontends/", ("backend", "access", "transport"), ("gRPC",)),
     "main": Layer(r"server/[^/]+$", ("frontends", "cuda")),
 }
-# The emulator compiles device code for the host, where this stands for the tensor cores.
+# The emulator compiles device code for the host, where these stand for the hardware.
 EXCEPTIONS = {
+    ("kernels/device/cluster.h", "tests/emulator/cluster_model.h"),
     ("kernels/device/tensor_core.h", "tests/emulator/tensor_core_model.h"),
     ("kernels/device/warpgroup.h", "tests/emulator/warpgroup_model.h"),
 }
