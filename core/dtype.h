@@ -62,6 +62,7 @@ constexpr bool IsUnsigned(DType dtype) { return Info(dtype).kind == DTypeKind::k
 constexpr bool IsInteger(DType dtype) {
   return IsUnsigned(dtype) || Info(dtype).kind == DTypeKind::kSigned;
 }
+constexpr bool IsByte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
 // A C string, because Abseil's string_view is not std's in Debian's build.
 constexpr const char* Name(DType dtype) { return Info(dtype).name.data(); }
 

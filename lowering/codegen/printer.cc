@@ -125,8 +125,8 @@ std::string Printer::Code(ExprId id) {
           ComputeType(exprs()[expr.args[0]].dtype) == ComputeType(expr.dtype)) {
         return Rounded(id, args[0]);
       }
-      if (IsInteger(exprs()[expr.args[0]].dtype) && ByteSize(exprs()[expr.args[0]].dtype) == 1 &&
-          ComputeType(expr.dtype) == DType::kF32 && ByteSize(expr.dtype) > 1) {
+      if (IsByte(exprs()[expr.args[0]].dtype) && ComputeType(expr.dtype) == DType::kF32 &&
+          ByteSize(expr.dtype) > 1) {
         return StrCat("ByteToFloat(", args[0], ")");  // Even a bfloat16 holds it exactly.
       }
       return StrCat("Convert<", StorageType(expr.dtype), ">(", args[0], ")");

@@ -39,8 +39,6 @@ bool IsWideEnough(DType type, DType dtype) {
          type == DType::kI64;
 }
 
-bool IsByte(DType dtype) { return IsInteger(dtype) && ByteSize(dtype) == 1; }
-
 std::optional<CodeChain> FollowChain(const ExprPool& exprs, ExprId id) {
   const DType dtype = exprs[id].dtype;
   CodeChain chain;

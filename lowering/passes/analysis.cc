@@ -65,6 +65,10 @@ bool KeepsOrder(const ir::Graph& graph, const Node& node) {
   return ir::UnitAxesMap(graph[node.inputs[0]].dims, node.dims) == *view;
 }
 
+NodeId BeneathView(const ir::Graph& graph, NodeId id) {
+  return graph[id].Is<ir::ViewOp>() ? graph[id].inputs[0] : id;
+}
+
 bool IsWidenedFloat8(const ir::Graph& graph, NodeId id) {
   while (graph[id].Is<ir::ViewOp, ir::ReshapeOp>()) id = graph[id].inputs[0];
   return graph[id].Is<ir::CastOp>() && graph[graph[id].inputs[0]].dtype == DType::kF8E4M3;

@@ -31,6 +31,9 @@ bool IsMap(const ir::Node& node, ir::ScalarOp function);
 // Whether the node is a Reshape, or a View that only adds or removes axes of size 1.
 bool KeepsOrder(const ir::Graph& graph, const ir::Node& node);
 
+// What the node is a View of, or else the node itself.
+ir::NodeId BeneathView(const ir::Graph& graph, ir::NodeId id);
+
 // Whether it is a cast of float8_e4m3fn numbers, or a view of one.
 bool IsWidenedFloat8(const ir::Graph& graph, ir::NodeId id);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 
@@ -23,15 +24,11 @@ constexpr int64_t kDeepestIntegerSum = 1 << 15;
 // Bounds the walk through a chain of index maps.
 constexpr int kMostIndexMaps = 8;
 
-NodeId BeneathView(const ir::Graph& graph, NodeId id) {
-  return graph[id].Is<ir::ViewOp>() ? graph[id].inputs[0] : id;
-}
-
 // The int8 or uint8 node that `id` is a cast of, or kNoNode.
 NodeId BytesBeneath(const ir::Graph& graph, NodeId id) {
-  if (!graph[id].Is<ir::CastOp>()) return ir::kNoNode;
-  const DType dtype = graph[graph[id].inputs[0]].dtype;
-  return IsInteger(dtype) && ByteSize(dtype) == 1 ? graph[id].inputs[0] : ir::kNoNode;
+  const Node& node = graph[id];
+  return node.Is<ir::CastOp>() && IsByte(graph[node.inputs[0]].dtype) ? node.inputs[0]
+                                                                      : ir::kNoNode;
 }
 
 bool SubtractsFromBytes(const ir::Graph& graph, const Node& node) {
@@ -41,12 +38,13 @@ bool SubtractsFromBytes(const ir::Graph& graph, const Node& node) {
 
 // A file may hold zero points in any dtype, so only their values show that they are bytes.
 FoldedValues FoldZeroPoints(const ir::Graph& graph, const BlobReader* weights) {
+  constexpr int64_t kMostZeroPoints = 1 << 15;
   std::vector<bool> is_zero_point(graph.size());
   for (const Node& node : graph.nodes) {
     if (SubtractsFromBytes(graph, node)) is_zero_point[BeneathView(graph, node.inputs[1])] = true;
   }
   return FoldConstants(graph, weights, [&](NodeId id) {
-    return is_zero_point[id] && graph[id].element_count() <= kDeepestIntegerSum;
+    return is_zero_point[id] && graph[id].element_count() <= kMostZeroPoints;
   });
 }
 
@@ -60,10 +58,10 @@ struct ScaledCodes {
 
 class DequantizationFinder {
  public:
-  DequantizationFinder(ir::Rewriter& rewriter, const FoldedValues& zero_points)
-      : rewriter_(rewriter), graph_(rewriter.graph()), zero_points_(zero_points) {}
+  DequantizationFinder(ir::Rewriter& rewriter, const BlobReader* weights)
+      : rewriter_(rewriter), graph_(rewriter.graph()), weights_(weights) {}
 
-  std::optional<ScaledCodes> Find(NodeId id, int maps_left = kMostIndexMaps) const {
+  std::optional<ScaledCodes> Find(NodeId id, int maps_left = kMostIndexMaps) {
     const Node& node = graph_[id];
     if (const Value codes = Codes(id)) return ScaledCodes{codes, ScalarLike(rewriter_[id], 1.0)};
     for (int side = 0; side < 2 && IsMap(node, ScalarOp::kMul); ++side) {
@@ -80,7 +78,7 @@ class DequantizationFinder {
 
  private:
   // The node as int32, if it holds bytes or their differences from a zero point.
-  Value Codes(NodeId id) const {
+  Value Codes(NodeId id) {
     const Node& node = graph_[id];
     if (node.Is<ir::CastOp>() && IsInteger(graph_[node.inputs[0]].dtype)) {
       const Value integers = rewriter_[node.inputs[0]];
@@ -93,11 +91,12 @@ class DequantizationFinder {
   }
 
   // The node as bytes of `dtype`, if those hold it exactly.
-  Value ZeroPoint(NodeId id, DType dtype) const {
+  Value ZeroPoint(NodeId id, DType dtype) {
+    if (!zero_points_) zero_points_ = FoldZeroPoints(graph_, weights_);
     const NodeId source = BeneathView(graph_, id);
     const Value zero = Unbroadcast(rewriter_[id]);
-    const auto folded = zero_points_.find(source);
-    if (folded == zero_points_.end()) {
+    const auto folded = zero_points_->find(source);
+    if (folded == zero_points_->end()) {
       const NodeId bytes = BytesBeneath(graph_, source);
       return bytes != ir::kNoNode && graph_[bytes].dtype == dtype ? Cast(zero, dtype) : Value();
     }
@@ -130,7 +129,8 @@ class DequantizationFinder {
 
   ir::Rewriter& rewriter_;
   const ir::Graph& graph_;
-  const FoldedValues& zero_points_;
+  const BlobReader* weights_;
+  std::optional<FoldedValues> zero_points_;
 };
 
 }  // namespace
@@ -138,7 +138,7 @@ class DequantizationFinder {
 ir::Graph MultiplyCodes(ir::Graph graph, const BlobReader* weights) {
   const std::vector<bool> unpacks = ir::FindUnpacking(graph);
   if (std::ranges::count(unpacks, true) == 0) return graph;
-  std::optional<FoldedValues> zero_points;
+  std::optional<DequantizationFinder> finder;
   const auto wanted = [&](NodeId id) {
     const Node& node = graph[id];
     return node.Is<ir::MatMulOp>() && node.dtype == DType::kF32 &&
@@ -146,11 +146,16 @@ ir::Graph MultiplyCodes(ir::Graph graph, const BlobReader* weights) {
            graph[node.inputs[0]].dims.back().bound <= kDeepestIntegerSum;
   };
   return RewriteWhere(graph, wanted, [&](ir::Rewriter& rewriter, NodeId id) {
-    if (!zero_points) zero_points = FoldZeroPoints(graph, weights);
-    const DequantizationFinder finder(rewriter, *zero_points);
-    const std::optional<ScaledCodes> a = finder.Find(graph[id].inputs[0]);
-    const std::optional<ScaledCodes> b = finder.Find(graph[id].inputs[1]);
-    if (!a || !b || !a->IsEvenAlong(-1) || !b->IsEvenAlong(-2)) return Value();
+    if (!finder) finder.emplace(rewriter, weights);
+    std::array<std::optional<ScaledCodes>, 2> factors;
+    // The activations first, so that a model with only its weights quantized folds nothing.
+    const int weight = unpacks[graph[id].inputs[0]] ? 0 : 1;
+    for (const int side : {1 - weight, weight}) {
+      factors[side] = finder->Find(graph[id].inputs[side]);
+      if (!factors[side]) return Value();
+    }
+    const auto& [a, b] = factors;
+    if (!a->IsEvenAlong(-1) || !b->IsEvenAlong(-2)) return Value();
     const Value sums = Cast(MatMul(a->codes, b->codes), DType::kF32);
     return FinishEpilogue(sums * a->scale * b->scale, rewriter.Translated(id), {});
   });

@@ -51,7 +51,7 @@ ir::Graph SimplifyMasks(ir::Graph graph, const BlobReader* weights) {
   });
   absl::flat_hash_map<NodeId, bool> causal;
   const auto is_causal = [&](NodeId mask) {
-    const auto source = values.find(graph[mask].Is<ir::ViewOp>() ? graph[mask].inputs[0] : mask);
+    const auto source = values.find(BeneathView(graph, mask));
     if (!causal.contains(mask))
       causal[mask] = source != values.end() && IsCausal(graph[mask], source->second);
     return causal[mask];

@@ -124,7 +124,7 @@ class RangeFinder {
  private:
   std::optional<ValueRange> Follow(Value x) {
     const ir::Node& node = x.node();
-    const bool of_bytes = IsInteger(node.dtype) && ByteSize(node.dtype) == 1;
+    const bool of_bytes = IsByte(node.dtype);
     if (const std::optional<ir::Scalar> number = ir::ScalarValue(node)) {
       const double value = std::visit([](auto v) { return static_cast<double>(v); }, *number);
       return ValueRange{value, value};

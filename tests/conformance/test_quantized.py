@@ -10,7 +10,7 @@ from torchao.quantization.granularity import PerGroup
 
 import kiln
 from tests.conformance.programs.quantized import CALLS, INT8, TILED_INT4, pt2e
-from tests.support.cases import Function
+from tests.support.cases import Case, Function
 from tests.support.table import Row, table
 from tests.support.tensor_files import write_inputs
 from tests.support.tolerance import assert_same
@@ -40,11 +40,11 @@ class BetweenDequantizers(nn.Module):
 
 def test_a_product_between_dequantizers_is_one_of_integers(server, tmp_path):
     torch.manual_seed(0)
-    first, *more = ((torch.randn(2, length, 96),) for length in (20, 37, 35))
-    row = Row("", BetweenDequantizers(), *first, more_runs=more, dynamic=[[1]])
-    row.case.check(server, tmp_path, ["--precision", "default"])
-    inputs = write_inputs(first, tmp_path / "explained")
-    plan = server.json("explain", row.case.export(tmp_path), *inputs, "--target", "sm_90")
+    runs = [(torch.randn(2, length, 96),) for length in (20, 37, 35)]
+    case = Case(BetweenDequantizers(), runs, ({1: torch.export.Dim.DYNAMIC},))
+    case.check(server, tmp_path, ["--precision", "default"])
+    inputs = write_inputs(runs[0], tmp_path / "explained")
+    plan = server.json("explain", case.export(tmp_path), *inputs, "--target", "sm_90")
     assert [step["rung"] for step in plan["steps"] if step["kind"] == "cublas"] == ["cublas_int8"]
 
 
