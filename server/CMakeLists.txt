@@ -51,10 +51,15 @@ kiln_library(kiln_transport SOURCES transport/*.cc
 # ServerMain(), which a test program can run on a device of its own.
 kiln_library(kiln_server
   SOURCES access/*.cc frontends/*.cc frontends/inference/*.cc frontends/kiln/*.cc
-          frontends/rest/*.cc flags.cc heap_trimmer.cc server_main.cc worker.cc
+          frontends/rest/*.cc flags.cc server_main.cc worker.cc
   PUBLIC kiln_backend kiln_log
   PRIVATE kiln_inference_api kiln_transfer kiln_transport CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB
           "${KILN_GRPC_REFLECTION}")
+# glibc's malloc keeps the peak of each thread's arena for good. A sanitizer brings its own.
+if(NOT KILN_SANITIZERS)
+  find_library(KILN_JEMALLOC jemalloc REQUIRED)
+  target_link_libraries(kiln_server PRIVATE "${KILN_JEMALLOC}")
+endif()
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is slow to optimise.
 
 kiln_library(kiln_open_device SOURCES open_device.cc PUBLIC kiln_server)

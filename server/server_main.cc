@@ -2,13 +2,18 @@
 
 #include <cstdlib>
 
-#include "core/allocator.h"
 #include "core/status.h"
 #include "server/log.h"
 #include "server/supervisor/link.h"
 #include "server/supervisor/signals.h"
 #include "server/supervisor/supervisor.h"
 #include "wire/grpc/mutex_checks.h"
+
+// jemalloc's settings. Freed pages go back to the system within ten seconds, even when no call
+// comes. Those of large messages wait as well, since faulting them in again would halve gRPC's
+// throughput.
+extern "C" const char* const malloc_conf =  // NOLINT(readability-identifier-naming)
+    "background_thread:true,oversize_threshold:0";
 
 namespace kiln {
 namespace {
@@ -21,7 +26,6 @@ absl::StatusOr<int> Serve(const ServerFlags& flags, char** argv, const DeviceFac
   if (!supervisor && flags.stop_on_eof) StopOnEndOfInput();
   if (!supervisor && flags.supervised)
     return Supervise(flags.state_dir, flags.metrics_listen, argv);
-  KeepFreedPages();
   TurnOffMutexChecks();
   KILN_RETURN_IF_ERROR(RunWorker(flags, open_device, supervisor.get()));
   return EXIT_SUCCESS;

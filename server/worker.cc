@@ -10,7 +10,6 @@
 #include "server/frontends/grpc_server.h"
 #include "server/frontends/inference/service.h"
 #include "server/frontends/rest/rest_server.h"
-#include "server/heap_trimmer.h"
 #include "server/log.h"
 #include "server/store/state_dir.h"
 #include "server/supervisor/link.h"
@@ -80,7 +79,6 @@ absl::Status RunWorker(ServerFlags flags, const DeviceFactory& open_device, Link
   const bool takes_over = supervisor != nullptr && shared.has_served;
   if (takes_over) PrepareToTakeOver(shared.choices, flags);
 
-  const std::jthread trimmer = TrimHeapAsItGrows();
   KILN_ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
   KILN_ASSIGN_OR_RETURN(const StateDir state, StateDir::Open(flags.state_dir));
   KILN_ASSIGN_OR_RETURN(const auto cache,
