@@ -5,8 +5,10 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "core/shape.h"
 #include "kernels/cuda_status.h"
 #include "kernels/handles.h"
+#include "kernels/tensor_maps.h"
 
 namespace kiln::cuda {
 namespace {
@@ -27,6 +29,11 @@ class KernelLaunch final : public Operation {
     absl::InlinedVector<uint64_t, 32> fields = {reinterpret_cast<uint64_t>(context.status)};
     for (void* operand : operands) fields.push_back(reinterpret_cast<uint64_t>(operand));
     fields.insert(fields.end(), launch_.words().begin(), launch_.words().end());
+    for (const plan::TensorMap& map : launch_.maps()) {
+      KILN_ASSIGN_OR_RETURN(const auto encoded, EncodeTensorMap(map, operands[map.read()]));
+      fields.resize(RoundUp(std::ssize(fields), 8));
+      fields.insert(fields.end(), encoded.begin(), encoded.end());
+    }
     void* parameter = fields.data();
 
     absl::InlinedVector<cudaLaunchAttribute, 2> attributes;

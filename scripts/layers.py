@@ -56,9 +56,8 @@ LAYERS = {
 }
 # The emulator compiles device code for the host, where these stand for the hardware.
 EXCEPTIONS = {
-    ("kernels/device/cluster.h", "tests/emulator/cluster_model.h"),
-    ("kernels/device/tensor_core.h", "tests/emulator/tensor_core_model.h"),
-    ("kernels/device/warpgroup.h", "tests/emulator/warpgroup_model.h"),
+    (f"kernels/device/{name}.h", f"tests/emulator/{name}_model.h")
+    for name in ("arrivals", "cluster", "tensor_core", "tensor_map", "warpgroup")
 }
 SOURCE_FOLDERS = ("client/", "core/", "kernels/", "lowering/", "server/", "wire/")
 OTHER_FOLDERS = ("bench/", "examples/", "tests/", "../")

@@ -103,6 +103,36 @@ inline float DivideByLiteral(float x, float divisor) {
   return fabsf(rest) > 0 ? fmaf(rest, 1 / divisor, rough) : rough;
 }
 
+// Within 2 ulp, like exp2f, but tiny results are flushed to zero.
+inline float FlushedExp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return scalar::Exp2(x);
+#endif
+}
+
+// As accurate as the formula with erf, in a third of the instructions. The polynomial is a minimax
+// fit to the logarithm of the normal distribution's tail, within 1e-8 of that tail, and it falls
+// without end.
+inline float QuickGelu(float x) {
+  constexpr float kTerms[] = {3.9377439e-5F,   -1.86179095e-4F, -1.36938979e-4F, 7.06342328e-3F,
+                              -5.24961799e-2F, -0.45920819F,    -1.15110517F,    -1};
+  float exponent = -2.83489112e-6F;
+#pragma unroll
+  for (const float term : kTerms) exponent = fmaf(exponent, fabsf(x), term);
+  const float tail = FlushedExp2(exponent);
+  return x * (x > 0 ? 1 - tail : tail);
+}
+
+// (1 + tanh(u)) / 2 is the sigmoid of 2u, which has no branch.
+inline float QuickGeluTanh(float x) {
+  constexpr float kLinear = -2 * 0.79788456080286535588 * 1.44269504088896340736;
+  constexpr float kCubic = 0.044715 * kLinear;
+  return __fdividef(x, 1 + FlushedExp2(x * fmaf(x * x, kCubic, kLinear)));
+}
+
 // Division of a number below 2^31 by one that is known only at launch. The host packs the
 // multiplier and the shift into one word.
 inline int Divide(int dividend, uint64_t packed) {

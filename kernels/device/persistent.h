@@ -54,4 +54,10 @@ inline void SendOwnRun(int rank, const void* array, uint64_t* counter) {
   }
 }
 
+// The whole block waits for the others' runs.
+inline void AwaitArrivals(uint64_t* counter, int bytes, int parity) {
+  if (threadIdx.x == 0) ArriveAndAnnounce(counter, bytes);
+  AwaitPhase(counter, parity);
+}
+
 }  // namespace kiln

@@ -102,13 +102,6 @@ inline float RoundToTf32(float x) {
   return BitCast<float>(bits & 0xffffe000);
 }
 
-// Within 2 ulp, like exp2f, but tiny results are flushed to zero.
-inline float FlushedExp2(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
 }  // namespace kiln
 
 #endif

@@ -1,1 +1,1 @@
-kiln_library(kiln_codegen SOURCES *.cc PUBLIC kiln_fusion)
+kiln_library(kiln_codegen SOURCES *.cc PUBLIC kiln_fusion kiln_plan_proto)

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/plan/plan.pb.h"
 #include "lowering/fusion/group.h"
 #include "lowering/plan/options.h"
 #include "lowering/plan/target.h"
@@ -40,6 +41,7 @@ struct Kernel {
   int shared_bytes = 0;
   int cluster_blocks = 1;
   std::vector<uint64_t> words;
+  std::vector<plan::TensorMap> maps;
 };
 
 // Interchangeable kernels for one step. The first is the heuristic's choice; only the tuned tier

@@ -33,6 +33,12 @@ uint64_t PackedDivisor(uint64_t divisor) {
   return shift << 32 | multiplier;
 }
 
+// Whether kernels/device/kernel.h has one for a Map.
+bool HasQuickForm(const Expr& map) {
+  return (map.function == ir::ScalarOp::kGelu || map.function == ir::ScalarOp::kGeluTanh) &&
+         ComputeType(map.dtype) == DType::kF32;
+}
+
 }  // namespace
 
 std::string Both(const std::string& a, const std::string& b) {
@@ -118,8 +124,8 @@ std::string Printer::Code(ExprId id) {
           IsModestDivisor(exprs()[expr.args[1]])) {
         return Rounded(id, StrCat("DivideByLiteral(", absl::StrJoin(args, ", "), ")"));
       }
-      return Rounded(
-          id, StrCat("scalar::", Info(expr.function).name, "(", absl::StrJoin(args, ", "), ")"));
+      return Rounded(id, StrCat(HasQuickForm(expr) ? "Quick" : "scalar::", Info(expr.function).name,
+                                "(", absl::StrJoin(args, ", "), ")"));
     case ExprKind::kCast:
       if (IsFloat(expr.dtype) &&
           ComputeType(exprs()[expr.args[0]].dtype) == ComputeType(expr.dtype)) {

@@ -1,9 +1,7 @@
-#include <numeric>
-
 #include "absl/strings/str_join.h"
 #include "lowering/codegen/accesses.h"
-#include "lowering/codegen/printer.h"
-#include "lowering/codegen/product_schedule.h"
+#include "lowering/codegen/product_pipeline.h"
+#include "lowering/codegen/product_writer.h"
 #include "lowering/codegen/templates.h"
 #include "lowering/codegen/thin_product.h"
 
@@ -11,7 +9,6 @@ namespace kiln::codegen {
 namespace {
 
 using absl::StrCat;
-using fusion::Element;
 using fusion::Expr;
 using fusion::ExprId;
 using fusion::ExprKind;
@@ -73,18 +70,17 @@ class ProductKernel {
         inputs_(context.graph[group.members[0]].inputs),
         sizes_(sizes),
         schedule_(schedule),
-        printer_(context, operands),
-        writer_(printer_.writer()),
-        batch_(printer_.NewSlot(sizes.batch)) {}
+        product_(context, group, operands, sizes, schedule),
+        printer_(product_.printer()),
+        writer_(printer_.writer()) {}
 
   Kernel Generate() && {
     writer_.Include("kernels/device/product.h");
-    writer_.Line("ProductTile<", StorageType(sizes_.dtype), ", ", StorageType(sizes_.sum_dtype),
-                 sizes_.split ? ", true, " : ", false, ", schedule_.rows, ", ", schedule_.columns,
-                 ", ", schedule_.warps_down, ", ", schedule_.warps_across, ", ", schedule_.stages,
+    writer_.Line("ProductTile<", product_.TileArguments(), ", ", schedule_.warps_down, ", ",
+                 schedule_.warps_across, ", ", schedule_.stages,
                  schedule_.warpgroups ? ", true" : ", false", "> tile;");
     writer_.Line("const int steps = ", writer_.Number(sizes_.steps()), ";");
-    FindTile();
+    product_.FindTile("blockIdx.x");
     if (sizes_.split) {
       held_ = HeldShare();
       const int parts = sizes_.comes_split ? 2 : 1;
@@ -100,40 +96,15 @@ class ProductKernel {
     FillRing(/*early=*/false);
     if (sizes_.split) {
       WriteSplitLoop();
-      WritePlainSum();
     } else {
       WriteMainLoop();
     }
-    WriteTail();
+    product_.WriteTail("threadIdx.x", schedule_.threads());
     return std::move(writer_).Finish("product", schedule_.Tiles(sizes_), schedule_.threads(),
                                      schedule_.SharedBytes(sizes_));
   }
 
  private:
-  // Neighbouring blocks go along the shorter side, so that the larger factor is read only once.
-  void FindTile() {
-    const int64_t down = CeilDiv(sizes_.rows, schedule_.rows);
-    const int64_t across = CeilDiv(sizes_.columns, schedule_.columns);
-    const Slot block = printer_.NewSlot(schedule_.Tiles(sizes_));
-    printer_.SetSlot(block, "blockIdx.x", false);
-    const bool down_first = sizes_.rows <= sizes_.columns;
-    const fusion::Coordinates at = printer_.indices().Unflatten(
-        block.index, Shape{sizes_.batch, down_first ? across : down, down_first ? down : across});
-    printer_.SetSlot(batch_, printer_.IndexText(at[0]), false);
-    const auto declare = [&](const char* name, Index tile, int size) {
-      writer_.Line("const int ", name, " = ",
-                   printer_.IndexText(printer_.indices().Scale(tile, size)), ";");
-    };
-    declare("first_row", at[down_first ? 2 : 1], schedule_.rows);
-    declare("first_column", at[down_first ? 1 : 2], schedule_.columns);
-  }
-
-  // The position of [batch, row, column] in a tensor of such matrices.
-  Index Flat(Index row, int64_t rows, Index column, int64_t columns) {
-    return printer_.indices().Flatten(std::array{batch_.index, row, column},
-                                      Shape{sizes_.batch, rows, columns});
-  }
-
   // A chunk that is `spread` takes every eighth element of its step.
   void AddChunk(FactorShare& share, ir::NodeId id, int64_t rows, int tile_rows, const char* start,
                 const std::string& tile_row, std::string place, bool spread = false) {
@@ -149,7 +120,8 @@ class ProductKernel {
     const Index k = spread ? indices.Add(number, indices.Scale(indices.Divide(number, 8), 24))
                            : indices.Scale(number, sizes_.chunk);
     for (int lane = 0; lane < sizes_.chunk; ++lane) {
-      const Index flat = Flat(chunk.row.index, rows, k + (spread ? 8 * lane : lane), sizes_.depth);
+      const Index flat =
+          product_.Flat(chunk.row.index, rows, k + (spread ? 8 * lane : lane), sizes_.depth);
       share.roots.push_back(chunk.lanes.emplace_back(printer_.expander().Read(id, flat).value));
       share.early &= exprs().readiness(share.roots.back()) == Readiness::kAtOnce;
     }
@@ -300,79 +272,6 @@ class ProductKernel {
     writer_.Line("tile.Finish();");
   }
 
-  // One sum on the ordinary cores, for the numbers that cannot be split. Its terms are added one
-  // after another, which in float32 would be less accurate than a library's tree.
-  void WritePlainSum() {
-    const Slot row = printer_.NewSlot(sizes_.rows);
-    const Slot column = printer_.NewSlot(sizes_.columns);
-    const Slot k = printer_.NewSlot(sizes_.depth);
-    const Slot place = printer_.NewSlot(sizes_.depth);
-    fusion::Expander& expander = printer_.expander();
-    const Element a = expander.Read(inputs_[0], Flat(row.index, sizes_.rows, k.index, k.size));
-    const int count = sizes_.comes_split ? 2 : 1;
-    std::vector<ExprId> parts;
-    for (int part = 0; part < count; ++part) {
-      const Index its_row = printer_.indices().Scale(column.index, count) + part;
-      const Index flat = Flat(its_row, count * column.size, place.index, k.size);
-      parts.push_back(expander.Read(inputs_[1], flat).value);
-    }
-    writer_.Open("const auto plain_sum = [&](int row, int column)");
-    printer_.SetSlot(row, "row", false);
-    printer_.SetSlot(column, "column", false);
-    writer_.Line("double sum = 0;");
-    writer_.Line("#pragma unroll 1");
-    writer_.Open("for (int k = 0; k < ", writer_.Number(k.size), " && sum == sum; ++k)");
-    printer_.SetSlot(k, "k", false);
-    printer_.SetSlot(place, sizes_.comes_split ? "k / 32 * 32 + k % 4 * 8 + k % 32 / 4" : "k",
-                     false);
-    const std::string left = printer_.Value(a.value);
-    std::string right = printer_.Value(parts[0]);
-    if (sizes_.comes_split) {
-      const std::string rest = printer_.Value(parts[1]);
-      right = StrCat("(", right, " + (", rest, " == ", rest, " ? ", rest, " : 0))");
-    }
-    writer_.Line("sum += double(", left, ") * ", right, ";");
-    writer_.Close();
-    writer_.Line("return float(sum);");
-    writer_.Close(";");
-  }
-
-  void WriteTail() {
-    const auto width = static_cast<int>(std::gcd(sizes_.columns, std::min(sizes_.chunk, 8)));
-    const Slot row = printer_.NewSlot(sizes_.rows);
-    const Slot item = printer_.NewSlot(sizes_.columns / width);
-    const Index column = printer_.indices().Scale(item.index, width);
-    std::vector<ExprId> sums;
-    std::vector<Element> elements;
-    for (int lane = 0; lane < width; ++lane) {
-      sums.push_back(
-          printer_.expander().exprs().Provided(sizes_.sum_dtype, Readiness::kAfterBlock));
-      const Index flat = Flat(row.index, sizes_.rows, column + lane, sizes_.columns);
-      std::ranges::copy(ExpandTail(printer_.expander(), group_, flat, sums.back()),
-                        std::back_inserter(elements));
-    }
-    const int items = schedule_.columns / width;
-    writer_.Line("#pragma unroll 2");
-    writer_.Open("for (unsigned i = threadIdx.x; i < ", schedule_.rows * items,
-                 "; i += ", schedule_.threads(), ")");
-    writer_.Line("const int row = i / ", items, ", column = i % ", items, " * ", width, ";");
-    std::string inside = printer_.SetSlot(row, "first_row + row", row.size % schedule_.rows != 0);
-    inside =
-        Both(inside, printer_.SetSlot(item, StrCat("unsigned(first_column + column) / ", width),
-                                      item.size % items != 0));
-    if (!inside.empty()) writer_.Line("if (!(", inside, ")) continue;");
-    writer_.Line("const auto sums = tile.Totals<", width, ">(row, column);");
-    for (int lane = 0; lane < width; ++lane) {
-      const std::string sum = StrCat("sums.at[", lane, "]");
-      printer_.Provide(sums[lane], !sizes_.split ? sum
-                                                 : StrCat(sum, " - ", sum, " == 0 ? ", sum,
-                                                          " : plain_sum(first_row + row, ",
-                                                          "first_column + column + ", lane, ")"));
-    }
-    printer_.Commit(elements, "");
-    writer_.Close();
-  }
-
   const fusion::ExprPool& exprs() { return printer_.expander().exprs(); }
 
   const Context& context_;
@@ -380,9 +279,9 @@ class ProductKernel {
   const std::vector<ir::NodeId>& inputs_;
   const ProductSizes& sizes_;
   const ProductSchedule& schedule_;
-  Printer printer_;
+  ProductWriter product_;
+  Printer& printer_;
   SourceWriter& writer_;
-  Slot batch_;
   std::vector<FactorShare> shares_;  // Of the factors that go through the ring.
   FactorShare held_;
 };
@@ -400,10 +299,17 @@ KernelStep GenerateProduct(const Context& context, const fusion::Group& group) {
   const size_t most = step.candidates.empty()                          ? SIZE_MAX
                       : context.tier == Tier::kTuned && sizes.rows > 8 ? step.candidates.size() + 2
                                                                        : 0;
-  for (const ProductSchedule& schedule : ChooseProductSchedules(context, sizes)) {
+  std::vector<TileSource> sources;
+  for (int factor = 0; factor < 2 && HasWarpgroups(context); ++factor) {
+    if (auto source = TileSource::Find(context, group, sizes, factor)) sources.push_back(*source);
+  }
+  for (const ProductSchedule& schedule :
+       ChooseProductSchedules(context, sizes, sources.size() == 2)) {
     if (step.candidates.size() >= most) break;
     step.candidates.push_back(
-        ProductKernel(context, group, step.operands, sizes, schedule).Generate());
+        schedule.pipelined
+            ? GeneratePipelinedProduct(context, group, step.operands, sizes, schedule, sources)
+            : ProductKernel(context, group, step.operands, sizes, schedule).Generate());
   }
   if (context.Failed(step.candidates[0])) {
     constexpr ProductSchedule kSimplest = {32, 32, 2, 1, false, 3};

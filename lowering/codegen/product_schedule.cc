@@ -20,7 +20,7 @@ constexpr ProductSchedule kSplitWarpgroupTiles[] = {
     {64, 96, 4, 1, true},   {64, 64, 4, 1, true},   {128, 32, 8, 1, true}, {64, 32, 4, 1, true}};
 
 int StageBytes(const ProductSchedule& s, const ProductSizes& sizes) {
-  return 128 * (sizes.split ? 2 * s.columns : s.rows + s.columns);
+  return 128 * (sizes.split ? 2 * s.columns + (s.pipelined ? s.rows : 0) : s.rows + s.columns);
 }
 
 // A rough count of cycles for a step, which only has to rank the tiles.
@@ -32,7 +32,18 @@ double Cycles(const ProductSchedule& s, const ProductSizes& sizes, const Target&
   return static_cast<double>(waves) * (multiplying + 3.0 * static_cast<double>(loaded));
 }
 
+// Half of an H100's, so that another block, or the next kernel's, fits beside it.
+constexpr int kHalfSharedBytes = 112 << 10;
+
+int PipelineStages(ProductSchedule s, const ProductSizes& sizes, const Target& target) {
+  const int wanted = s.several ? 8 : std::max(4, kHalfSharedBytes / StageBytes(s, sizes));
+  s.stages = s.several ? wanted : static_cast<int>(std::min<int64_t>(wanted, sizes.steps()));
+  while (s.stages > 3 && s.SharedBytes(sizes) > target.shared_bytes_per_block) --s.stages;
+  return s.stages;
+}
+
 int StageCount(const ProductSchedule& s, const ProductSizes& sizes, const Context& context) {
+  if (s.pipelined) return PipelineStages(s, sizes, context.target);
   if (sizes.split) return s.warpgroups ? 4 : 3;
   const int fewest = s.warpgroups ? 3 : 2;
   // Factors that are rounded to TF32 come through registers, so they are never more than a step
@@ -41,18 +52,20 @@ int StageCount(const ProductSchedule& s, const ProductSizes& sizes, const Contex
   // A block that has a multiprocessor to itself hides the memory's latency only by asking early.
   const bool alone = s.Tiles(sizes) <= context.target.multiprocessors;
   const int64_t useful = std::min<int64_t>(sizes.steps() + fewest - 1, alone ? 12 : 4);
-  // Half of an H100's, so that another block, or the next kernel's, fits beside it.
-  const int64_t room = std::min<int64_t>(112 << 10, context.target.shared_bytes_per_block - 1024);
+  const int64_t room =
+      std::min<int64_t>(kHalfSharedBytes, context.target.shared_bytes_per_block - 1024);
   return std::max(fewest, static_cast<int>(std::min(useful, room / StageBytes(s, sizes))));
 }
 
 void AddBest(std::span<const ProductSchedule> tiles, size_t count, const ProductSizes& sizes,
-             const Context& context, std::vector<ProductSchedule>& chosen) {
+             const Context& context, std::vector<ProductSchedule>& chosen, bool pipelined = false) {
   std::vector<ProductSchedule> fitting;
   for (ProductSchedule s : tiles) {
+    s.pipelined = pipelined;
+    s.several = pipelined && s.Tiles(sizes) > context.target.multiprocessors;
     s.stages = StageCount(s, sizes, context);
     // Every thread must supply equally many chunks.
-    if (8 * s.columns * (sizes.comes_split ? 2 : 1) % s.threads() != 0) continue;
+    if (!pipelined && 8 * s.columns * (sizes.comes_split ? 2 : 1) % s.threads() != 0) continue;
     if (s.SharedBytes(sizes) <= context.target.shared_bytes_per_block) fitting.push_back(s);
   }
   std::ranges::stable_sort(
@@ -80,20 +93,22 @@ int64_t ProductSchedule::Tiles(const ProductSizes& sizes) const {
 
 int ProductSchedule::SharedBytes(const ProductSizes& sizes) const {
   constexpr int kAlignment = 1024;
-  return kAlignment + std::max(stages * StageBytes(*this, sizes), 4 * rows * (columns + 8));
+  const int ring = stages * StageBytes(*this, sizes);
+  const int totals = 4 * rows * (columns + 8);
+  const int counters = pipelined ? 16 * (stages + 1) : 0;
+  return kAlignment + (several ? ring + totals : std::max(ring, totals)) + counters;
 }
 
 std::vector<ProductSchedule> ChooseProductSchedules(const Context& context,
-                                                    const ProductSizes& sizes) {
-  const bool tuned = context.tier == Tier::kTuned;
-  const bool has_warpgroups = context.target.architecture == 90;
-  std::vector<ProductSchedule> chosen;
+                                                    const ProductSizes& sizes, bool have_maps) {
   using Tiles = std::span<const ProductSchedule>;
-  const size_t count = !tuned || has_warpgroups ? 1 : 4;
+  std::vector<ProductSchedule> chosen;
+  const size_t count = context.tier == Tier::kTuned && !HasWarpgroups(context) ? 4 : 1;
   AddBest(sizes.split ? Tiles(kSplitWarpTiles) : kWarpTiles, count, sizes, context, chosen);
-  if (tuned && has_warpgroups) {
-    AddBest(sizes.split ? Tiles(kSplitWarpgroupTiles) : kWarpgroupTiles, 4, sizes, context, chosen);
-  }
+  if (!HasWarpgroups(context)) return chosen;
+  const Tiles tiles = sizes.split ? Tiles(kSplitWarpgroupTiles) : kWarpgroupTiles;
+  if (have_maps) AddBest(tiles, 4, sizes, context, chosen, /*pipelined=*/true);
+  AddBest(tiles, have_maps ? 1 : 4, sizes, context, chosen);
   return chosen;
 }
 

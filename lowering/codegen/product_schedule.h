@@ -21,7 +21,7 @@ struct ProductSizes {
   int64_t batch, rows, columns, depth;
 };
 
-// The parameters of ProductTile, in kernels/device/product.h.
+// The parameters of ProductTile or ProductPipeline, in kernels/device.
 struct ProductSchedule {
   int rows = 64;
   int columns = 64;
@@ -29,14 +29,22 @@ struct ProductSchedule {
   int warps_across = 2;
   bool warpgroups = false;
   int stages = 2;
+  bool pipelined = false;
+  bool several = false;  // Whether a pipeline's block takes more than one tile.
 
-  int threads() const { return 32 * warps_down * warps_across; }
+  int threads() const { return 32 * warps_down * warps_across + (pipelined ? 256 : 0); }
   int64_t Tiles(const ProductSizes& sizes) const;
   int SharedBytes(const ProductSizes& sizes) const;
 };
 
-// The heuristic's choice, then in the tuned tier its closest rivals.
+// Kernels with warpgroups are slower to compile, so the first answer does without.
+inline bool HasWarpgroups(const Context& context) {
+  return context.tier == Tier::kTuned && context.target.architecture == 90;
+}
+
+// The heuristic's choice, then in the tuned tier its closest rivals. A pipeline needs factors that
+// `have_maps`.
 std::vector<ProductSchedule> ChooseProductSchedules(const Context& context,
-                                                    const ProductSizes& sizes);
+                                                    const ProductSizes& sizes, bool have_maps);
 
 }  // namespace kiln::codegen

@@ -82,6 +82,13 @@ std::string SourceWriter::Word(uint64_t bits) {
   return absl::StrCat("args.word[", kernel_.words.size() - 1, "]");
 }
 
+std::string SourceWriter::Map(plan::TensorMap map, ir::NodeId node) {
+  const auto read = std::ranges::find(operands_.reads, node, &BufferRef::node);
+  map.set_read(static_cast<int>(read - operands_.reads.begin()));
+  kernel_.maps.push_back(std::move(map));
+  return absl::StrCat("args.map[", kernel_.maps.size() - 1, "]");
+}
+
 std::string SourceWriter::Input(ir::NodeId node, int part) const {
   std::string name = Find(operands_.reads, "in", node, part);
   if (name.empty())
@@ -110,15 +117,19 @@ Kernel SourceWriter::Finish(const char* stem, int64_t blocks, int threads, int s
   body_.insert(0, pointers);
   if (!kernel_.words.empty())
     absl::StrAppend(&fields, "  uint64_t word[", kernel_.words.size(), "];\n");
+  // The hardware reads a map where it lies, so the parameter must not be copied.
+  const char* qualifier = kernel_.maps.empty() ? "" : "__grid_constant__ ";
+  if (!kernel_.maps.empty())
+    absl::StrAppend(&fields, "  TensorMap map[", kernel_.maps.size(), "];\n");
   const std::string bounds = min_blocks == 1 && !runs_alone_
                                  ? absl::StrCat(threads)
                                  : absl::StrCat(threads, ", ", min_blocks);
 
   const std::string hash = Hasher().Add(fields).Add(bounds).Add(body_).Finish().Hex();
   const std::string& name = kernel_.name = absl::StrCat(stem, "_", hash.substr(0, 24));
-  kernel_.source = absl::StrCat("struct ", name, "_args {\n", fields,
-                                "};\nextern \"C\" __global__ void __launch_bounds__(", bounds,
-                                ")\n", name, "(const ", name, "_args args) {\n", body_, "}\n");
+  kernel_.source = absl::StrCat(
+      "struct ", name, "_args {\n", fields, "};\nextern \"C\" __global__ void __launch_bounds__(",
+      bounds, ")\n", name, "(const ", qualifier, name, "_args args) {\n", body_, "}\n");
   kernel_.headers.insert("kernels/device/kernel.h");
   kernel_.fields = std::move(fields);
   kernel_.body = std::move(body_);

@@ -45,6 +45,8 @@ class SourceWriter {
   std::string Number(int64_t value);
   // A uint64_t launch argument, even in a kernel that is not generic.
   std::string Word(uint64_t bits);
+  // A TensorMap launch argument, for the read of `node`.
+  std::string Map(plan::TensorMap map, ir::NodeId node);
   std::string Input(ir::NodeId node, int part = 0) const;
   std::string InputAt(size_t position) const;
   // Empty if the step does not write it.

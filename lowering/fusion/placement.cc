@@ -181,11 +181,33 @@ class Placer {
       if (facts_[factor].preparable && !along_depth) NeedInMemory(factor);
       return;
     }
-    NodeId source = factor;
+    NodeId source = ImageToCopy(factor);
+    if (source != ir::kNoNode) return NeedInMemory(source);
+    source = factor;
     while (IsTransparent(graph_[source]) || graph_[source].Is<ir::PadOp>())
       source = graph_[source].inputs[0];
     const bool mostly_unread = graph_[source].element_count() > 4 * node.element_count();
     NeedInMemory(mostly_unread && !graph_[source].Is<ir::InputOp>() ? factor : source);
+  }
+
+  // The image that a factor is made of overlapping windows of, if the depth runs along its last
+  // axis and memory does not. One copy is cheaper than gathering each element many times.
+  NodeId ImageToCopy(NodeId id) const {
+    IndexPool indices;
+    Coordinates second(graph_[id].rank());
+    second.back().constant = 1;
+    for (bool repeats = false; !repeats; id = graph_[id].inputs[0]) {
+      const Node& node = graph_[id];
+      if (node.Is<ir::PadOp>()) continue;
+      if (!IsIndexMap(node)) return ir::kNoNode;
+      second = SourceCoordinates(indices, graph_, node, second);
+      repeats = node.element_count() > 2 * graph_[node.inputs[0]].element_count();
+    }
+    if (second.empty() || second.back().constant != 1) return ir::kNoNode;
+    if (graph_[id].Is<ir::PadOp>()) id = graph_[id].inputs[0];
+    const std::optional<StridedView> view = AsStrided(graph_, id, graph_[id].bounds());
+    const bool has_runs = view && view->strides.back() <= 1 && !graph_[view->base].Is<ir::PadOp>();
+    return has_runs ? ir::kNoNode : id;
   }
 
   // Attention's inner loop has no room for more than the function itself and plain loads.

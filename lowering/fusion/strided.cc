@@ -60,14 +60,16 @@ StridedView StridedView::Dense(ir::NodeId base, const Shape& shape) {
 
 bool StridedView::IsDense() const { return strides == Dense(base, shape).strides; }
 
-std::optional<StridedView> AsStrided(const ir::Graph& graph, ir::NodeId id, const Shape& shape) {
+std::optional<StridedView> AsStrided(const ir::Graph& graph, ir::NodeId id, const Shape& shape,
+                                     std::span<const ir::NodeId> stored) {
   IndexPool indices;
   Coordinates at;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     at.push_back(indices.Variable(static_cast<int32_t>(axis), {0, shape[axis] - 1}));
   }
   at = Regroup(indices, at, shape, graph[id].bounds());
-  for (; graph[id].Is<ir::ViewOp, ir::ReshapeOp>(); id = graph[id].inputs[0]) {
+  for (; graph[id].Is<ir::ViewOp, ir::ReshapeOp>() && std::ranges::count(stored, id) == 0;
+       id = graph[id].inputs[0]) {
     at = SourceCoordinates(indices, graph, graph[id], at);
   }
   const Index address = indices.Flatten(at, graph[id].bounds());

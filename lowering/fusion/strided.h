@@ -24,7 +24,8 @@ struct StridedView {
 };
 
 // Node `id`, regrouped into `shape`, as a view of the first node above it that is neither a View
-// nor a Reshape. Nothing if no strides can express that.
-std::optional<StridedView> AsStrided(const ir::Graph& graph, ir::NodeId id, const Shape& shape);
+// nor a Reshape, or that is among `stored`. Nothing if no strides can express that.
+std::optional<StridedView> AsStrided(const ir::Graph& graph, ir::NodeId id, const Shape& shape,
+                                     std::span<const ir::NodeId> stored = {});
 
 }  // namespace kiln::fusion

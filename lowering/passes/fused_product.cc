@@ -30,10 +30,15 @@ int64_t DepthParts(const Node& product, Value factor, bool split, const Settings
                         CeilDiv(rows, split && rows > 64 ? 128 : 64) *
                         CeilDiv(columns, split ? 96 : 64);
   const int64_t least_depth = kMinPartDepth * (ByteSize(factor.dtype()) == 1 ? 2 : 1);
-  const int64_t parts =
-      std::min(settings.target.multiprocessors / tiles, factor.size(-1) / least_depth);
-  return static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::clamp<int64_t>(parts, 1, kMaxDepthParts)));
+  const int64_t most = std::clamp<int64_t>(
+      std::min(settings.target.multiprocessors / tiles, factor.size(-1) / least_depth), 1,
+      kMaxDepthParts);
+  // Parts of whole steps waste nothing, and the TMA can fetch a convolution's.
+  const int64_t step = 128 / ByteSize(factor.dtype());
+  for (int64_t parts = most; 2 * parts > most; --parts) {
+    if (factor.size(-1) % (parts * step) == 0) return parts;
+  }
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(most));
 }
 
 // [..., depth] as [parts, ..., a multiple of `unit`], padded with zeros.

@@ -94,6 +94,7 @@ ir::Graph ChooseRungs(const ir::Graph& graph, const Settings& settings) {
   const std::vector<bool> unpacks = ir::FindUnpacking(graph);
   const std::vector<bool> narrowed = FindNarrowed(graph);
   const std::vector<bool> persistent = FindPersistent(graph, settings);
+  const std::vector<bool> channels_first = FindChannelsFirst(graph);
   return ir::Rewriter::Run(graph, [&](ir::Rewriter& rewriter, ir::NodeId id) -> Value {
     if (!graph[id].Is<ir::MatMulOp, ir::ConvOp, ir::AttentionOp, ir::FftOp>()) return {};
     const Node node = rewriter.Translated(id);
@@ -109,7 +110,8 @@ ir::Graph ChooseRungs(const ir::Graph& graph, const Settings& settings) {
       return LowerMatMul(node, ladder, unpacks[inputs[0]] || unpacks[inputs[1]]);
     }
     if (node.Is<ir::FftOp>()) return LowerFft(node, ladder);
-    return node.Is<ir::ConvOp>() ? LowerConv(node, ladder) : LowerAttention(node, ladder);
+    return node.Is<ir::ConvOp>() ? LowerConv(node, ladder, channels_first[id])
+                                 : LowerAttention(node, ladder);
   });
 }
 

@@ -46,7 +46,7 @@ class Ladder {
 // Each takes a primitive that has not been added yet, and builds it on the best rung.
 // A MatMul that `unpacks` has a quantized weight for a factor.
 ir::Value LowerMatMul(const ir::Node& product, Ladder ladder, bool unpacks = false);
-ir::Value LowerConv(const ir::Node& conv, Ladder ladder);
+ir::Value LowerConv(const ir::Node& conv, Ladder ladder, bool channels_first);
 ir::Value LowerAttention(const ir::Node& attention, Ladder ladder);
 ir::Value LowerFft(const ir::Node& fft, Ladder ladder);
 // The rungs of an int32 MatMul whose factors are small. Absent if none takes it.
@@ -55,6 +55,10 @@ ir::Value LowerIntegerMatMul(const ir::Node& product, Ladder& ladder);
 // float32, so it is for results that are rounded to 16 bits or fewer. Absent if they do not take
 // it.
 ir::Value LowerFloat8MatMul(const ir::Node& product, Ladder& ladder);
+
+// For each node, whether it leaves the program with its last axis second, after elementwise work at
+// most. A convolution had best be computed in that order.
+std::vector<bool> FindChannelsFirst(const ir::Graph& graph);
 
 // For each node, whether it is in a loop that should become one kernel; see fusion/loop.h.
 std::vector<bool> FindPersistent(const ir::Graph& graph, const Settings& settings);

@@ -8,6 +8,7 @@
 #include "kernels/device/abi.h"
 #include "lowering/ir/budget.h"
 #include "lowering/ir/error.h"
+#include "lowering/plan/streams.h"
 
 namespace kiln {
 namespace {
@@ -92,15 +93,66 @@ std::vector<int> LastUses(const plan::Plan& plan) {
   return last_use;
 }
 
+// Each stream has a part of the arena, for the buffers that its steps are the first to write.
+class StreamArenas {
+ public:
+  explicit StreamArenas(plan::Plan& plan)
+      : plan_(plan), owners_(plan.buffers_size()), users_(plan.buffers_size()) {
+    for (plan::Buffer& buffer : *plan.mutable_buffers()) buffer.clear_arena_offset();
+  }
+
+  Arena& first() { return arenas_[0]; }
+
+  void Place(int id, int stream = 0) {
+    plan::Buffer& buffer = *plan_.mutable_buffers(id);
+    if (buffer.place_case() != plan::Buffer::PLACE_NOT_SET) return;
+    buffer.set_arena_offset(arenas_[stream].Take(buffer.bytes()));
+    owners_[id] = stream;
+  }
+
+  void PlaceWrites(int index, const StreamMarks& ended) {
+    const plan::Step& step = plan_.steps(index);
+    std::erase_if(dead_[step.stream()], [&](int id) {
+      if (!ended.Covers(users_[id])) return false;
+      arenas_[step.stream()].Release(plan_.buffers(id).arena_offset(), plan_.buffers(id).bytes());
+      return true;
+    });
+    for (const auto* operands : {&step.reads(), &step.writes()}) {
+      for (const plan::Operand& operand : *operands)
+        users_[operand.buffer()][step.stream()] = index;
+    }
+    for (const plan::Operand& write : step.writes()) Place(write.buffer(), step.stream());
+  }
+
+  // No later step uses it, though earlier ones of other streams may still be running.
+  void Retire(int id) {
+    if (plan_.buffers(id).has_arena_offset()) dead_[owners_[id]].push_back(id);
+  }
+
+  void Finish() {
+    std::array<int64_t, kMaxStreams + 1> starts = {};
+    for (int i = 0; i < kMaxStreams; ++i) starts[i + 1] = starts[i] + arenas_[i].size();
+    for (int id = 0; id < plan_.buffers_size(); ++id) {
+      plan::Buffer& buffer = *plan_.mutable_buffers(id);
+      if (buffer.has_arena_offset())
+        buffer.set_arena_offset(starts[owners_[id]] + buffer.arena_offset());
+    }
+    plan_.set_arena_bytes(starts.back());
+  }
+
+ private:
+  plan::Plan& plan_;
+  std::array<Arena, kMaxStreams> arenas_;
+  std::array<std::vector<int>, kMaxStreams> dead_;
+  std::vector<int> owners_;
+  std::vector<StreamMarks> users_;  // The last of each buffer.
+};
+
 }  // namespace
 
 void LayOutArena(plan::Plan& plan) {
-  Arena arena;
-  const auto place = [&](int id) {
-    plan::Buffer& buffer = *plan.mutable_buffers(id);
-    if (buffer.place_case() == plan::Buffer::PLACE_NOT_SET)
-      buffer.set_arena_offset(arena.Take(buffer.bytes()));
-  };
+  StreamArenas arenas(plan);
+  Arena& arena = arenas.first();
   std::vector<int> last_use = LastUses(plan);
   const auto keep = [&](int id) { last_use[id] = plan.steps_size(); };
 
@@ -108,20 +160,20 @@ void LayOutArena(plan::Plan& plan) {
   for (const plan::Output& output : plan.outputs()) {
     for (const int count : output.count_buffers()) {
       if (count < 0) continue;
-      place(count);
+      arenas.Place(count);
       keep(count);
     }
   }
   for (int i = 0; i < plan.outputs_size(); ++i) {
     const int id = plan.outputs(i).tensor().buffer();
     const bool is_fetched = i < plan.outputs_size() - plan.state_outputs();
-    if (is_fetched && arena.size() + plan.buffers(id).bytes() <= kMaxFetchBytes) place(id);
+    if (is_fetched && arena.size() + plan.buffers(id).bytes() <= kMaxFetchBytes) arenas.Place(id);
     keep(id);
   }
   plan.set_fetch_bytes(arena.size());
   if (plan.tables() > 0) plan.set_tables_offset(arena.Take(plan.tables() * plan.shares() * 8));
   for (const plan::Operand& input : plan.inputs()) {
-    place(input.buffer());
+    arenas.Place(input.buffer());
     keep(input.buffer());
   }
   for (const plan::Operand& carried : plan.carried()) keep(carried.buffer());
@@ -130,16 +182,14 @@ void LayOutArena(plan::Plan& plan) {
   for (int id = 0; id < plan.buffers_size(); ++id) {
     if (last_use[id] >= 0) dying[last_use[id]].push_back(id);
   }
+  const std::vector<StreamMarks> ended = EndedBefore(plan);
   for (int index = 0; index < plan.steps_size(); ++index) {
-    for (const plan::Operand& operand : plan.steps(index).writes()) place(operand.buffer());
-    for (const int id : dying[index]) {
-      const plan::Buffer& buffer = plan.buffers(id);
-      if (buffer.has_arena_offset()) arena.Release(buffer.arena_offset(), buffer.bytes());
-    }
+    arenas.PlaceWrites(index, ended[index]);
+    for (const int id : dying[index]) arenas.Retire(id);
   }
   // What is left has no elements, so no step writes it.
-  for (int id = 0; id < plan.buffers_size(); ++id) place(id);
-  plan.set_arena_bytes(arena.size());
+  for (int id = 0; id < plan.buffers_size(); ++id) arenas.Place(id);
+  arenas.Finish();
 }
 
 }  // namespace kiln

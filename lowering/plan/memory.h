@@ -5,7 +5,7 @@
 namespace kiln {
 
 // Gives each buffer that is not a weight its place in the arena, and sets the arena's sizes.
-// Buffers that are never in use at the same step share memory.
+// Buffers of one stream that are never in use at the same time share memory.
 void LayOutArena(plan::Plan& plan);
 
 }  // namespace kiln

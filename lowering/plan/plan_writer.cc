@@ -114,6 +114,7 @@ void PlanWriter::SetLaunch(plan::Step& step, const codegen::Kernel& kernel) {
   launch.set_shared_bytes(kernel.shared_bytes);
   launch.set_cluster_blocks(kernel.cluster_blocks);
   launch.mutable_words()->Assign(kernel.words.begin(), kernel.words.end());
+  launch.mutable_maps()->Assign(kernel.maps.begin(), kernel.maps.end());
 }
 
 plan::Plan PlanWriter::Finish() && {

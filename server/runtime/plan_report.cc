@@ -28,7 +28,7 @@ const char* KindOf(const plan::Step& step) {
 }
 
 // What goes before each step's summary to show the tree: a bar for each loop around it, and "then"
-// or "else" for each branch.
+// or "else" for each branch. Steps that run beside the first stream have their own stream's number.
 std::vector<std::string> Margins(const plan::Plan& plan) {
   std::vector<std::string> margins(plan.steps_size());
   const auto mark = [&](int first, int count, const char* text) {
@@ -36,6 +36,8 @@ std::vector<std::string> Margins(const plan::Plan& plan) {
   };
   for (int index = 0; index < plan.steps_size(); ++index) {
     const plan::If& branch = plan.steps(index).branch();
+    if (const int stream = plan.steps(index).stream(); stream > 0)
+      margins[index] = "stream " + std::to_string(stream + 1) + " | ";
     mark(index + 1, plan.steps(index).loop().body_steps(), "| ");
     mark(index + 1, branch.then_steps(), "then | ");
     mark(index + 1 + branch.then_steps(), branch.else_steps(), "else | ");

@@ -10,7 +10,7 @@ endforeach()
 
 kiln_library(kiln_plan_runner
   SOURCES fiber.cc grid.cc guarded_memory.cc host_module.cc kernel_cache.cc library_steps.cc
-          operands.cc plan_runner.cc
+          operands.cc parameter.cc plan_runner.cc
   PUBLIC kiln_ir kiln_plan_proto
   PRIVATE ${CMAKE_DL_LIBS})
 set_source_files_properties(host_module.cc PROPERTIES COMPILE_DEFINITIONS

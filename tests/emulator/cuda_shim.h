@@ -46,7 +46,9 @@ template <typename Parameter>
 void Call(void (*kernel)(Parameter), const Machine* on, const void* parameter, unsigned long size) {
   machine = on;
   if (size != sizeof(Parameter)) on->fail("the step does not fill the kernel's parameter", 0);
-  kernel(*static_cast<const Parameter*>(parameter));
+  Parameter aligned;
+  __builtin_memcpy(&aligned, parameter, sizeof aligned);
+  kernel(aligned);
 }
 
 template <typename Parameter>
@@ -114,6 +116,7 @@ inline unsigned __ballot_sync(unsigned mask, int predicate) {
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
 inline int __all_sync(unsigned mask, int predicate) { return !__any_sync(mask, !predicate); }
 
+inline float __fdividef(float a, float b) { return a / b; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }

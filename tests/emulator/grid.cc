@@ -21,7 +21,7 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxCpuSecondsPerLaunch = 60;
 
-enum class State : uint8_t { kNew, kReady, kAtExchange, kAtBarrier, kExited };
+enum class State : uint8_t { kNew, kReady, kAtExchange, kAtBarrier, kAwaitsChange, kExited };
 
 struct Thread {
   Fiber* fiber = nullptr;
@@ -30,6 +30,13 @@ struct Thread {
   unsigned mask = 0;
   unsigned long long offered = 0;
   unsigned partners = 0;
+  const unsigned char* watched = nullptr;
+  int old_value = 0;
+
+  bool CanRun() const {
+    return state == State::kNew || state == State::kReady ||
+           (state == State::kAwaitsChange && *watched != old_value);
+  }
 };
 
 // Schedules the threads of one launch. Its static members are what kernels call.
@@ -46,6 +53,7 @@ class Scheduler {
   static void ThreadMain();
   static void Barrier(int line);
   static Exchange ExchangeValues(unsigned mask, unsigned long long value);
+  static void AwaitChange(const unsigned char* byte, int value);
   static void Wait(State state);
 
   int64_t InTurn(int64_t turn, int64_t count) const { return reverse_ ? count - 1 - turn : turn; }
@@ -85,6 +93,7 @@ Scheduler::Scheduler(const Grid& grid, Schedule schedule)
   machine_.cluster_shared = shared_starts_.data();
   machine_.barrier = &Barrier;
   machine_.exchange = &ExchangeValues;
+  machine_.await_change = &AwaitChange;
   machine_.fail = &Fail;
   active = this;
 }
@@ -109,6 +118,13 @@ void Scheduler::Fail(const char* reason, int line) {
 void Scheduler::Barrier(int line) {
   active->running_->barrier_line = line;
   Wait(State::kAtBarrier);
+}
+
+void Scheduler::AwaitChange(const unsigned char* byte, int value) {
+  if (*byte != value) return;
+  active->running_->watched = byte;
+  active->running_->old_value = value;
+  Wait(State::kAwaitsChange);
 }
 
 Exchange Scheduler::ExchangeValues(unsigned mask, unsigned long long value) {
@@ -146,7 +162,7 @@ bool Scheduler::CompleteExchanges(std::span<Thread> warp) {
   return progress;
 }
 
-// Runs the warp that starts at thread `first` until each lane has exited or is at a barrier.
+// Runs the warp that starts at thread `first` until each lane has exited or waits for other warps.
 absl::Status Scheduler::RunWarp(int first) {
   const int lanes = std::min(kWarpSize, static_cast<int>(threads_.size()) - first);
   machine_.block.x = first_block_ + first / grid_.threads;
@@ -156,7 +172,7 @@ absl::Status Scheduler::RunWarp(int first) {
     for (int turn = 0; turn < lanes; ++turn) {
       const int64_t lane = InTurn(turn, lanes);
       Thread& thread = warp[lane];
-      if (thread.state != State::kNew && thread.state != State::kReady) continue;
+      if (!thread.CanRun()) continue;
       machine_.thread.x = first % grid_.threads + lane;
       running_ = &thread;
       thread.state == State::kNew ? thread.fiber->Start() : thread.fiber->Resume();
@@ -167,7 +183,8 @@ absl::Status Scheduler::RunWarp(int first) {
                        failure_line_ != 0 ? absl::StrCat(" at line ", failure_line_) : ""));
     }
   } while (CompleteExchanges(warp));
-  if (std::ranges::count(warp, State::kAtExchange, &Thread::state) == 0) return absl::OkStatus();
+  const auto has = [&](State state) { return std::ranges::count(warp, state, &Thread::state) > 0; };
+  if (!has(State::kAtExchange) || has(State::kAwaitsChange)) return absl::OkStatus();
   return absl::InternalError(
       absl::StrCat("warp ", first / kWarpSize, ": not every lane in the mask reaches a shuffle"));
 }
@@ -176,6 +193,8 @@ absl::Status Scheduler::RunWarp(int first) {
 absl::StatusOr<bool> Scheduler::CompleteBarrier() {
   const Thread* first = nullptr;
   for (Thread& thread : threads_) {
+    if (thread.state == State::kAwaitsChange)
+      return absl::InternalError("a wait at an arrival counter never ends");
     if (thread.state != State::kAtBarrier) continue;
     if (first == nullptr) first = &thread;
     if (thread.barrier_line != first->barrier_line) {
@@ -196,6 +215,7 @@ absl::Status Scheduler::RunCluster() {
     for (int turn = 0; turn < warps; ++turn) {
       KILN_RETURN_IF_ERROR(RunWarp(static_cast<int>(InTurn(turn, warps)) * kWarpSize));
     }
+    if (std::ranges::any_of(threads_, &Thread::CanRun)) continue;
     KILN_ASSIGN_OR_RETURN(live, CompleteBarrier());
   }
   if (std::ranges::all_of(dynamic_shared_, &GuardedMemory::GuardsIntact)) return absl::OkStatus();

@@ -24,6 +24,8 @@ struct Machine {
   void (*barrier)(int line) = nullptr;
   // Waits for the live lanes in `mask`, which must come with the same mask.
   Exchange (*exchange)(unsigned mask, unsigned long long value) = nullptr;
+  // Lets other threads run for as long as `byte` has that value.
+  void (*await_change)(const unsigned char* byte, int value) = nullptr;
   // Ends the launch with an error. Does not return.
   void (*fail)(const char* reason, int line) = nullptr;
 };

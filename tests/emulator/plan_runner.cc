@@ -11,6 +11,7 @@
 #include "tests/emulator/kernel_cache.h"
 #include "tests/emulator/library_steps.h"
 #include "tests/emulator/operands.h"
+#include "tests/emulator/parameter.h"
 
 namespace kiln::emulator {
 namespace {
@@ -113,11 +114,12 @@ absl::Status PlanRunner::Execution::WriteInputs(std::span<const HostTensor> inpu
 absl::Status PlanRunner::Execution::Launch(const plan::Launch& launch,
                                            std::span<const BoundOperand> reads,
                                            std::span<const BoundOperand> writes) const {
-  std::vector<uint64_t> parameter = {reinterpret_cast<uint64_t>(arena_.bytes().data())};
+  std::vector<std::byte*> addresses;
   for (const auto& operands : {reads, writes}) {
-    for (const BoundOperand& x : operands) parameter.push_back(reinterpret_cast<uint64_t>(x.data));
+    for (const BoundOperand& x : operands) addresses.push_back(x.data);
   }
-  parameter.insert(parameter.end(), launch.words().begin(), launch.words().end());
+  KILN_ASSIGN_OR_RETURN(const std::vector<uint64_t> parameter,
+                        ParameterOf(launch, arena_.bytes().data(), addresses));
   if (launch.shared_bytes() > Target().shared_bytes_per_block ||
       std::span(parameter).size_bytes() > kMaxParameterBytes) {
     return absl::InternalError("too much shared memory or too many arguments for a GPU");

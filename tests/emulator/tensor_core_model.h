@@ -145,6 +145,4 @@ inline float RoundToTf32(float x) {
   return BitCast<float>(x != x ? 0x7fffe000 : (BitCast<uint32_t>(x) + 0x1000) & 0xffffe000);
 }
 
-inline float FlushedExp2(float x) { return scalar::Exp2(x); }
-
 }  // namespace kiln

@@ -8,19 +8,47 @@
 #include <iostream>
 #include <memory>
 #include <mutex>
+#include <queue>
 #include <vector>
 
 #include "core/status.h"
 
 // NOLINTBEGIN(readability-identifier-naming) The names are CUDA's.
 
+struct CUgraphNode_st {
+  size_t number;
+  kiln::mock_cuda::Work work;
+  std::vector<cudaGraphNode_t> follows;
+};
+
 struct CUgraph_st {
   struct Contents {
-    std::vector<kiln::mock_cuda::Work> nodes;
+    std::deque<CUgraphNode_st> nodes;
     std::deque<bool> conditions;
 
+    cudaGraphNode_t Add(kiln::mock_cuda::Work work, std::vector<cudaGraphNode_t> follows) {
+      return &nodes.emplace_back(CUgraphNode_st{nodes.size(), std::move(work), std::move(follows)});
+    }
+
+    // The latest node that is ready runs first, so that a missing edge changes the result.
     absl::Status Run() const {
-      for (const kiln::mock_cuda::Work& node : nodes) KILN_RETURN_IF_ERROR(node());
+      std::vector<size_t> waits(nodes.size());
+      std::vector<std::vector<size_t>> followers(nodes.size());
+      std::priority_queue<size_t> ready;
+      for (const CUgraphNode_st& node : nodes) {
+        waits[node.number] = node.follows.size();
+        if (node.follows.empty()) ready.push(node.number);
+        for (cudaGraphNode_t earlier : node.follows)
+          followers[earlier->number].push_back(node.number);
+      }
+      while (!ready.empty()) {
+        const size_t next = ready.top();
+        ready.pop();
+        KILN_RETURN_IF_ERROR(nodes[next].work());
+        for (const size_t follower : followers[next]) {
+          if (--waits[follower] == 0) ready.push(follower);
+        }
+      }
       return absl::OkStatus();
     }
   };
@@ -31,6 +59,7 @@ struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
   cudaGraph_t capture = nullptr;
+  std::vector<cudaGraphNode_t> ends;  // What the next node follows.
 };
 
 struct CUevent_st {
@@ -53,7 +82,7 @@ cudaError_t StickyError() { return has_failed ? cudaErrorLaunchFailure : cudaSuc
 cudaError_t Submit(cudaStream_t stream, Work work) {
   if (has_failed) return StickyError();
   if (IsCapturing(stream)) {
-    stream->capture->contents->nodes.push_back(std::move(work));
+    stream->ends = {stream->capture->contents->Add(std::move(work), stream->ends)};
   } else if (const absl::Status status = work(); !status.ok()) {
     std::cerr << "the mock GPU has failed: " << status.message() << "\n";
     has_failed = true;
@@ -114,10 +143,11 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaStreamBeginCaptureToGraph(cudaStream_t stream, cudaGraph_t graph,
-                                          const cudaGraphNode_t*, const cudaGraphEdgeData*, size_t,
-                                          cudaStreamCaptureMode) {
+                                          const cudaGraphNode_t* nodes, const cudaGraphEdgeData*,
+                                          size_t count, cudaStreamCaptureMode) {
   if (IsCapturing(stream)) return cudaErrorIllegalState;
   stream->capture = graph;
+  stream->ends.assign(nodes, nodes + count);
   return cudaSuccess;
 }
 
@@ -132,15 +162,18 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
                                      unsigned long long*, cudaGraph_t* graph,
-                                     const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
+                                     const cudaGraphNode_t** nodes, const cudaGraphEdgeData**,
+                                     size_t* count) {
   *status = IsCapturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-  *graph = stream->capture;
+  if (graph != nullptr) *graph = stream->capture;
+  if (nodes != nullptr) *nodes = stream->ends.data();
+  if (count != nullptr) *count = stream->ends.size();
   return cudaSuccess;
 }
 
-// A graph's nodes run in the order in which they were added.
-cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t, cudaGraphNode_t*,
-                                                const cudaGraphEdgeData*, size_t, unsigned) {
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t* nodes,
+                                                const cudaGraphEdgeData*, size_t count, unsigned) {
+  stream->ends.assign(nodes, nodes + count);
   return cudaSuccess;
 }
 
@@ -150,8 +183,9 @@ cudaError_t cudaGraphConditionalHandleCreate(cudaGraphConditionalHandle* handle,
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphAddNode(cudaGraphNode_t*, cudaGraph_t graph, const cudaGraphNode_t*,
-                             const cudaGraphEdgeData*, size_t, cudaGraphNodeParams* settings) {
+cudaError_t cudaGraphAddNode(cudaGraphNode_t* node, cudaGraph_t graph,
+                             const cudaGraphNode_t* follows, const cudaGraphEdgeData*, size_t count,
+                             cudaGraphNodeParams* settings) {
   if (settings->type != cudaGraphNodeTypeConditional) return cudaErrorNotSupported;
   struct Bodies {
     CUgraph_st graphs[2];
@@ -161,11 +195,12 @@ cudaError_t cudaGraphAddNode(cudaGraphNode_t*, cudaGraph_t graph, const cudaGrap
   settings->conditional.phGraph_out = bodies->handles;
   const bool repeats = settings->conditional.type == cudaGraphCondTypeWhile;
   const bool* condition = &kiln::mock_cuda::ConditionOf(settings->conditional.handle);
-  graph->contents->nodes.emplace_back([=] {
+  const auto work = [=] {
     if (!repeats) return bodies->graphs[*condition ? 0 : 1].contents->Run();
     while (*condition) KILN_RETURN_IF_ERROR(bodies->graphs[0].contents->Run());
     return absl::OkStatus();
-  });
+  };
+  *node = graph->contents->Add(work, {follows, follows + count});
   return cudaSuccess;
 }
 

@@ -56,6 +56,23 @@ absl::Status CaptureConditional(cudaStream_t stream, cudaGraphConditionalNodeTyp
   return status;
 }
 
+absl::StatusOr<std::optional<GraphNodes>> CapturedEnds(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  size_t count = 0;
+  KILN_RETURN_IF_CUDA_ERROR(
+      cudaStreamGetCaptureInfo(stream, &capture, nullptr, nullptr, &nodes, &edges, &count));
+  if (capture != cudaStreamCaptureStatusActive) return std::nullopt;
+  return GraphNodes(nodes, nodes + count);
+}
+
+absl::Status CaptureAfter(cudaStream_t stream, const GraphNodes& nodes) {
+  std::vector<cudaGraphNode_t> list(nodes.begin(), nodes.end());
+  return KILN_CUDA_STATUS(cudaStreamUpdateCaptureDependencies(
+      stream, list.data(), nullptr, list.size(), cudaStreamSetCaptureDependencies));
+}
+
 absl::StatusOr<TimedGraph> TimedGraph::Record(
     TimingLock& timing, cudaStream_t stream,
     const std::function<absl::Status(const Mark&)>& enqueue) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -18,6 +20,11 @@ absl::StatusOr<GraphExec> Capture(cudaStream_t stream,
 absl::Status CaptureConditional(cudaStream_t stream, cudaGraphConditionalNodeType type,
                                 cudaGraphConditionalHandle handle,
                                 std::span<const std::function<absl::Status()>> bodies);
+
+// The nodes that the next work on a capturing stream will follow. Nothing if it is not capturing.
+using GraphNodes = std::set<cudaGraphNode_t>;
+absl::StatusOr<std::optional<GraphNodes>> CapturedEnds(cudaStream_t stream);
+absl::Status CaptureAfter(cudaStream_t stream, const GraphNodes& nodes);
 
 // A captured graph that times its own parts on the GPU, so that no launch overhead is counted.
 class TimedGraph {

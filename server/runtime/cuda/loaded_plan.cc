@@ -1,6 +1,7 @@
 #include "server/runtime/cuda/loaded_plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/operand.h"
@@ -20,12 +21,14 @@ int64_t LoadedPlan::state_bytes() const {
   return ControlOffset(plan) + RoundUp(control.memory_bytes(), kBufferAlignment);
 }
 
-int64_t LoadedPlan::memory_bytes() const {
-  int64_t workspace_bytes = 0;
-  for (const OperationPtr& operation : operations) {
-    workspace_bytes = std::max(workspace_bytes, operation->workspace_bytes());
+std::vector<int64_t> LoadedPlan::WorkspaceOffsets() const {
+  std::vector<int64_t> offsets(plan.extra_streams() + 2);
+  for (int i = 0; i < std::ssize(operations); ++i) {
+    int64_t& bytes = offsets[plan.steps(i).stream() + 1];
+    bytes = std::max(bytes, RoundUp(operations[i]->workspace_bytes(), kBufferAlignment));
   }
-  return state_bytes() + workspace_bytes;
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+  return offsets;
 }
 
 LaunchContext LoadedPlan::ContextOn(const Lane& lane, std::byte* memory) const {

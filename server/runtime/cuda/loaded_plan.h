@@ -31,8 +31,11 @@ struct LoadedPlan {
 
   // The arena and, after it, what steers the loops: all that a paused run needs to go on.
   int64_t state_bytes() const;
-  // That and, after it, the largest workspace that a step needs.
-  int64_t memory_bytes() const;
+  // That and, after it, the largest workspace that a step of each stream needs. Steps that run in
+  // order all use the first.
+  int64_t memory_bytes() const { return state_bytes() + WorkspaceOffsets().back(); }
+  // Where each stream's workspace starts, and then where the last ends.
+  std::vector<int64_t> WorkspaceOffsets() const;
   // For running on the lane's stream, in `memory` of that size.
   LaunchContext ContextOn(const Lane& lane, std::byte* memory) const;
 

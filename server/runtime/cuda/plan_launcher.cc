@@ -196,10 +196,39 @@ class Launcher {
   std::vector<LoadedPlan::Moved> moved_;  // Ends with the turns of the loops being unrolled.
 };
 
+// One CUDA stream captures them all, and is told before each step which nodes that one follows.
+absl::Status CaptureStreams(const LoadedPlan& loaded, LaunchContext& context,
+                            std::span<const LoadedPlan::Moved> moved, const GraphNodes& start) {
+  const std::vector<int64_t> workspaces = loaded.WorkspaceOffsets();
+  std::vector<GraphNodes> ends;  // Of each step.
+  GraphNodes loose_ends;
+  for (const plan::Step& step : loaded.plan.steps()) {
+    GraphNodes before = step.follows().empty() ? start : GraphNodes();
+    for (const int earlier : step.follows())
+      before.insert(ends[earlier].begin(), ends[earlier].end());
+    KILN_RETURN_IF_ERROR(CaptureAfter(context.stream, before));
+    LaunchContext own = context;
+    own.workspace = static_cast<std::byte*>(context.workspace) + workspaces[step.stream()];
+    own.overlap = context.overlap || before != start;
+    KILN_RETURN_IF_ERROR(loaded.EnqueueStep(static_cast<int>(ends.size()), own, moved));
+    KILN_ASSIGN_OR_RETURN(const std::optional<GraphNodes> after, CapturedEnds(context.stream));
+    if (!after) return absl::InternalError("the capture was spoilt");
+    for (cudaGraphNode_t node : before) loose_ends.erase(node);
+    loose_ends.insert(after->begin(), after->end());
+    ends.push_back(*after);
+  }
+  context.overlap = true;
+  return CaptureAfter(context.stream, loose_ends);
+}
+
 }  // namespace
 
 absl::Status EnqueuePlan(const LoadedPlan& loaded, LaunchContext& context,
                          std::span<const LoadedPlan::Moved> moved) {
+  if (loaded.plan.extra_streams() > 0) {
+    KILN_ASSIGN_OR_RETURN(const std::optional<GraphNodes> start, CapturedEnds(context.stream));
+    if (start) return CaptureStreams(loaded, context, moved, *start);
+  }
   return Launcher(loaded, context, moved).Steps({0, loaded.plan.steps_size()});
 }
 

@@ -6,6 +6,7 @@
 #include "core/status.h"
 #include "kernels/operand.h"
 #include "server/runtime/cuda/capture.h"
+#include "server/runtime/cuda/plan_launcher.h"
 
 namespace kiln::cuda {
 namespace {
@@ -56,6 +57,19 @@ absl::StatusOr<std::vector<double>> TimeSteps(Gpu& gpu, const LoadedPlan& loaded
   const double per_mark = std::max(excess, 0.0) / static_cast<double>(times.size());
   for (double& time : times) time = std::max(time - per_mark, time / 10);
   return times;
+}
+
+absl::StatusOr<double> TimePlan(Gpu& gpu, const LoadedPlan& loaded, const LaunchContext& context) {
+  const auto enqueue = [&](const TimedGraph::Mark& mark) {
+    LaunchContext own = context.WithoutOverlap();
+    KILN_RETURN_IF_ERROR(mark());
+    KILN_RETURN_IF_ERROR(EnqueuePlan(loaded, own));
+    return mark();
+  };
+  KILN_ASSIGN_OR_RETURN(const TimedGraph graph,
+                        TimedGraph::Record(gpu.timing, context.stream, enqueue));
+  KILN_ASSIGN_OR_RETURN(const std::vector<double> whole, MedianParts(graph));
+  return whole.front();
 }
 
 double FloorTime(const GpuProperties& gpu, const plan::Step& step) {

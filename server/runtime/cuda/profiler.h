@@ -13,6 +13,9 @@ namespace kiln::cuda {
 absl::StatusOr<std::vector<double>> TimeSteps(Gpu& gpu, const LoadedPlan& loaded,
                                               const LaunchContext& context);
 
+// The same for a whole run, on the plan's streams. It must have no decisions.
+absl::StatusOr<double> TimePlan(Gpu& gpu, const LoadedPlan& loaded, const LaunchContext& context);
+
 // The microseconds that a step's bytes or its FLOPs take at the GPU's peak rates, whichever is
 // longer.
 double FloorTime(const GpuProperties& gpu, const plan::Step& step);

@@ -10,6 +10,7 @@
 #include "server/runtime/cuda/lane_run.h"
 #include "server/runtime/cuda/plan_loader.h"
 #include "server/runtime/cuda/profiler.h"
+#include "server/runtime/cuda/stream_trial.h"
 #include "server/runtime/cuda/tuner.h"
 
 namespace kiln::cuda {
@@ -57,6 +58,7 @@ class Trials {
       // Another plan may need another copy of the weights.
       if (!absl::IsResourceExhausted(status)) KILN_RETURN_IF_ERROR(status);
     }
+    KILN_RETURN_IF_ERROR(TryStreams(gpu_, best_.loaded, sample_));
     return std::move(best_.loaded);
   }
 

@@ -67,8 +67,17 @@ std::vector<Trial> TrialsFor(const plan::Plan& plan, const plan::Step& step) {
   }
   if (IsLibraryStep(step))
     return {{.values = {{kSigns, kSigns, kSigns, kSigns}}, .absolute = 0.25}};
+  if (Includes(plan, step, "kernels/device/persistent.h")) {
+    // Each turn feeds its roundings to the next, and only small weights keep them from growing.
+    constexpr Values kSmall = {-0x1p-5, 0x1p-5};
+    Trial trial = {.values = {{kSmall, kSmall, kSmall, kSmall}}};
+    for (const plan::Operand& read : step.reads())
+      trial.of_rms = std::max(trial.of_rms, Rounding(DTypeOf(read)));
+    return {trial};
+  }
   if (Includes(plan, step, "kernels/device/reduce.h") ||
       Includes(plan, step, "kernels/device/product.h") ||
+      Includes(plan, step, "kernels/device/product_pipeline.h") ||
       Includes(plan, step, "kernels/device/thin_product.h")) {
     // Signs keep sums small, but a root or a logarithm turns them into NaN.
     return {{.values = {{kSigns, kSigns, kSigns, kSigns}}, .of_rms = kReordering},

@@ -64,6 +64,19 @@ TEST_P(SweepTest, AwkwardProductsAreExact) {
   }
 }
 
+// A GPU's tuner would pass over a wrong schedule, so here each one is run.
+TEST_P(SweepTest, EachScheduleOfAProductIsExact) {
+  const int seed = GetParam() / 3 * 4 + GetParam() % 3;  // Every fourth is attention.
+  const RandomProgram program = MakeAwkwardProduct(seed, /*most_terms=*/400'000);
+  PlanRequest request = {.options = WithoutLibraries(program.options), .tier = Tier::kTuned};
+  request.target.multiprocessors = 1 + seed % 5;
+  EXPECT_EQ(emulator::Emulate(program.graph, request, program.inputs, program.weights.get(),
+                              program.tolerance)
+                .status(),
+            absl::OkStatus())
+      << ir::Print(program.graph);
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, SweepTest, Seeds(24), testing::PrintToStringParamName());
 
 TEST(RandomProgramTest, ProgramsRunAndUseEveryPrimitive) {

@@ -260,5 +260,25 @@ TEST_F(PlanTest, ADivisionByALiteralRoundsAsAnyOtherDoes) {
   EXPECT_EQ(Run(), absl::OkStatus());
 }
 
+TEST_F(PlanTest, GeluKeepsFloat32sAccuracyAndSpecialValues) {
+  std::vector<float> numbers = {INFINITY, -INFINITY, NAN, 3e38F, -3e38F, 1e-30F, 40, -40};
+  for (int i = -4000; i <= 4000; ++i) numbers.push_back(static_cast<float>(i) / 400);
+  const Value x =
+      Input(HostTensor::FromValues<float>({DType::kF32, {std::ssize(numbers)}}, numbers));
+  Finish({ir::Map(ir::ScalarOp::kGelu, {x}), ir::Map(ir::ScalarOp::kGeluTanh, {x})});
+  const std::vector<HostTensor> outputs = Outputs();
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    const double wide = numbers[i];
+    const double inner = std::sqrt(2 / M_PI) * (wide + 0.044715 * wide * wide * wide);
+    const std::array shares = {std::erfc(-wide * M_SQRT1_2) / 2, (1 + std::tanh(inner)) / 2};
+    for (size_t form = 0; form < shares.size(); ++form) {
+      const double allowed = std::isfinite(wide) ? 0x1.8p-23 * std::abs(wide) : 0;
+      EXPECT_THAT(double{outputs.at(form).values<float>()[i]},
+                  testing::NanSensitiveDoubleNear(wide * shares[form], allowed))
+          << wide;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace kiln

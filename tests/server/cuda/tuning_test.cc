@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "lowering/plan/streams.h"
 #include "tests/server/cuda/device_fixture.h"
 
 namespace kiln {
@@ -65,6 +66,35 @@ TEST_F(TuningTest, ResidualConvolutions) {
     };
     return Values{Relu(conv(Relu(conv(in[0], 1)), 2) + in[0])};
   });
+}
+
+// Whether streams win depends on the clock, so they are assigned here.
+TEST_F(TuningTest, BranchesOnSeveralStreamsGiveTheSameResults) {
+  const auto inputs = [](int seed) {
+    return Inputs{RandomTensor({DType::kF16, {1, 6, 6, 32}}, seed)};
+  };
+  const ir::Graph graph = Build(inputs(0), [&](const Values& in) {
+    Value x = in[0];
+    for (int block = 0; block < 2; ++block) {
+      Values branches;
+      for (const int64_t window : {3, 5, 7}) {
+        const Shape pad(2, window / 2);
+        const Value y = ir::Conv(x, RandomWeight(x, {32, window, window, 32}, block), {},
+                                 {{1, 1}, {1, 1}, pad, pad});
+        branches.push_back(ir::MatMul(ir::Tanh(y), RandomWeight(x, {32, 32}, block + 2)));
+      }
+      x = branches[0] - ir::Maximum(branches[1], branches[2]);
+    }
+    return Values{x, ir::Reduce(in[0], ir::Combiner::kMax, {1, 2})};
+  });
+  plan::Plan plan;
+  ASSERT_TRUE(plan.ParseFromString(Compile(graph)->Serialize()));
+  ASSERT_TRUE(AssignStreams(plan, std::vector(plan.steps_size(), StepCost{10, 1})));
+  const auto loaded = Must(device_->Load(plan.SerializeAsString(), blobs_));
+  for (int run = 0; run < 4; ++run) ExpectSameAsEvaluator(*loaded, graph, inputs(run), 4);
+  EXPECT_THAT(
+      loaded->Report().steps,
+      testing::Contains(testing::Field(&StepReport::summary, testing::StartsWith("stream 3 | "))));
 }
 
 TEST_F(TuningTest, Attention) {
