@@ -117,11 +117,15 @@ inline float FlushedExp2(float x) {
 // fit to the logarithm of the normal distribution's tail, within 1e-8 of that tail, and it falls
 // without end.
 inline float QuickGelu(float x) {
-  constexpr float kTerms[] = {3.9377439e-5F,   -1.86179095e-4F, -1.36938979e-4F, 7.06342328e-3F,
-                              -5.24961799e-2F, -0.45920819F,    -1.15110517F,    -1};
-  float exponent = -2.83489112e-6F;
-#pragma unroll
-  for (const float term : kTerms) exponent = fmaf(exponent, fabsf(x), term);
+  const float size = fabsf(x);
+  float exponent = fmaf(-2.83489112e-6F, size, 3.9377439e-5F);
+  exponent = fmaf(exponent, size, -1.86179095e-4F);
+  exponent = fmaf(exponent, size, -1.36938979e-4F);
+  exponent = fmaf(exponent, size, 7.06342328e-3F);
+  exponent = fmaf(exponent, size, -5.24961799e-2F);
+  exponent = fmaf(exponent, size, -0.45920819F);
+  exponent = fmaf(exponent, size, -1.15110517F);
+  exponent = fmaf(exponent, size, -1.0F);
   const float tail = FlushedExp2(exponent);
   return x * (x > 0 ? 1 - tail : tail);
 }

@@ -99,6 +99,18 @@ ProductWriter::Item ProductWriter::NewItem(Index column, int width) {
   return item;
 }
 
+std::vector<ExprId> ProductWriter::SharedLoads(const Item& first, const Item& second) {
+  const auto loads_of = [&](const Item& item) {
+    std::vector<ExprId> roots;
+    AppendRoots(item.elements, roots);
+    return printer_.expander().exprs().LoadsOf(roots);
+  };
+  std::vector<ExprId> loads = loads_of(first);
+  const std::vector<ExprId> others = loads_of(second);
+  std::erase_if(loads, [&](ExprId load) { return std::ranges::count(others, load) == 0; });
+  return loads;
+}
+
 // A pipeline's tail has few threads, so each needs several loads under way to keep memory busy.
 int ProductWriter::ItemsAtOnce(std::span<const ExprId> roots, int statements, int rounds) {
   constexpr int kMostLoadedBytes = 96;
@@ -138,6 +150,7 @@ void ProductWriter::WriteTail(const char* thread, int threads) {
       vector, StrCat("unsigned(first_column + column) / ", width), vector.size % across != 0);
   writer_.Line("const int rows = ", Both(StrCat(thread, " < ", down * across), has_columns),
                " ? Min(", schedule_.rows, ", ", writer_.Number(sizes_.rows), " - first_row) : 0;");
+  if (count > 1) printer_.Prefetch(SharedLoads(items[0], items[1]), Readiness::kAfterWait);
   writer_.Line("#pragma unroll 1");
   writer_.Open("for (int row = ", thread, " / ", across, "; row < rows; row += ", count * down,
                ")");

@@ -38,6 +38,7 @@ class ProductWriter {
 
   void WritePlainSum();
   Item NewItem(fusion::Index column, int width);
+  std::vector<fusion::ExprId> SharedLoads(const Item& first, const Item& second);
   int ItemsAtOnce(std::span<const fusion::ExprId> roots, int statements, int rounds);
 
   const Context& context_;

@@ -1,5 +1,6 @@
 #include "lowering/passes/conv_products.h"
 
+#include "lowering/fusion/routines.h"
 #include "lowering/ir/primitives.h"
 #include "lowering/passes/analysis.h"
 
@@ -165,13 +166,15 @@ Value ConvAsFusedProduct(const Node& conv, const Ladder& ladder, bool channels_f
   const Value weight = ladder.Operand(conv, 1);
   const int64_t run = 128 / ByteSize(conv.dtype);
   // Without the TMA, the zeros that fill each run would cost as much as the rest.
-  const bool by_rows = ladder.settings().target.architecture == 90 && conv.rank() == 4 &&
-                       op.groups == 1 && op.dilations[1] == 1 && weight.size(2) > 1 &&
-                       weight.size(3) <= 8;
+  const bool has_maps =
+      ladder.settings().target.architecture == 90 && ladder.settings().tier == Tier::kTuned;
+  const bool by_rows = has_maps && conv.rank() == 4 && op.groups == 1 && op.dilations[1] == 1 &&
+                       weight.size(2) > 1 && weight.size(3) <= 8;
   const Node product = (by_rows ? ProductOfRows : UnfoldedProduct)(conv, ladder, run);
   // Only a second factor is split ahead of time, which suits a weight.
   const bool splits = conv.dtype == DType::kF32 && !op.tf32;
-  if (channels_first && op.groups == 1 && !splits)
+  // A few channels would leave most of a tile's rows empty, and are quick to transpose.
+  if (channels_first && op.groups == 1 && !splits && weight.size(0) > fusion::kMostThinRows)
     return AsChannelsFirstProduct(conv, product, ladder);
   return LowerUnfolded(conv, product, ladder,
                        [&](const Node& node) { return MatMulAsFusedProduct(node, ladder); });

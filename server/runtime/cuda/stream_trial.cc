@@ -12,6 +12,8 @@ namespace kiln::cuda {
 namespace {
 
 constexpr double kStreamsMustBeatBy = 0.98;
+// A graph with branches takes the host longer to launch, which the GPU's clock does not show.
+constexpr double kLaunchingUs = 2;
 
 absl::StatusOr<std::vector<StepCost>> StepCosts(Gpu& gpu, const LoadedPlan& loaded,
                                                 const StageInputs& sample) {
@@ -44,7 +46,7 @@ absl::Status TryStreams(Gpu& gpu, LoadedPlan& loaded, const StageInputs& sample)
   KILN_RETURN_IF_ERROR(spread_us.status());
   LogDebug(absl::StrFormat("on %d streams the plan takes %.1f us, and on one %.1f us",
                            spread.plan.extra_streams() + 1, *spread_us, in_order_us));
-  if (*spread_us < kStreamsMustBeatBy * in_order_us) loaded = std::move(spread);
+  if (*spread_us + kLaunchingUs < kStreamsMustBeatBy * in_order_us) loaded = std::move(spread);
   return absl::OkStatus();
 }
 

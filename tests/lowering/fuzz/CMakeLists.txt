@@ -6,5 +6,5 @@ if(TARGET kiln_plan)
 endif()
 if(TARGET kiln_cuda_device)
   kiln_test(gpu_fuzz_test SOURCES gpu_fuzz_test.cc LINK kiln_random_program kiln_cuda_device
-            LABELS gpu)
+            kiln_plan LABELS gpu)
 endif()

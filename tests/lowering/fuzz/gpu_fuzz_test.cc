@@ -5,6 +5,8 @@
 #include "core/status.h"
 #include "lowering/ir/evaluator.h"
 #include "lowering/ir/printer.h"
+#include "lowering/plan/planner.h"
+#include "server/runtime/cuda/candidates.h"
 #include "server/runtime/cuda/cuda_device.h"
 #include "tests/emulator/agreement.h"
 #include "tests/lowering/fuzz/awkward_products.h"
@@ -55,7 +57,6 @@ class GpuFuzzTest : public testing::TestWithParam<int> {
     }
   }
 
- private:
   Device* device_ = nullptr;
 };
 
@@ -82,6 +83,37 @@ TEST_P(GpuSweepTest, AwkwardProductsAreExact) {
   ExpectEvaluatorsResults(program, {first, Tier::kTuned});
   program.options = WithoutLibraries(program.options);
   ExpectEvaluatorsResults(program, {first, Tier::kTuned});
+}
+
+// The tuner would pass over a wrong schedule, so here each one is run.
+TEST_P(GpuSweepTest, EachScheduleIsExact) {
+  static const Target own = cuda::Gpu::Open({}).value()->properties.target;
+  const RandomProgram program = MakeAwkwardProduct(GetParam(), /*most_terms=*/60'000'000);
+  PlanRequest request = {.options = WithoutLibraries(program.options), .tier = Tier::kTuned};
+  request.target = own;
+  // With few multiprocessors, a block takes many tiles.
+  if (GetParam() % 3 != 0) request.target.multiprocessors = 1 + GetParam() % 7;
+  const absl::StatusOr<plan::Plan> all = MakePlan(program.graph, request, program.weights.get());
+  ASSERT_TRUE(all.ok()) << all.status();
+  const Outputs want = Evaluate(program);
+  for (int variant = 0, variants = 1; variant < variants; ++variant) {
+    plan::Plan plan = *all;
+    for (plan::Step& step : *plan.mutable_steps()) {
+      variants = std::max(variants, step.alternatives_size() + 1);
+      const int action = variant % (step.alternatives_size() + 1) - 1;
+      const bool takes_other = action >= 0 && step.alternatives(action).has_launch();
+      step = cuda::WithAction(step, takes_other ? action : cuda::Contest::kOwnAction);
+    }
+    const auto run = [&]() -> Outputs {
+      KILN_ASSIGN_OR_RETURN(const auto loaded,
+                            device_->Load(plan.SerializeAsString(), program.weights));
+      KILN_ASSIGN_OR_RETURN(StageOutputs outputs, loaded->Run({.tensors = program.inputs}));
+      return std::move(outputs.tensors);
+    };
+    ASSERT_EQ(emulator::CheckAgreement(run(), want, program.tolerance), absl::OkStatus())
+        << "variant " << variant << "\n"
+        << ir::Print(program.graph);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, GpuSweepTest, Seeds(400), testing::PrintToStringParamName());

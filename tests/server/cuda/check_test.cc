@@ -8,9 +8,11 @@
 
 #include "core/status.h"
 #include "kernels/jit/kernel_compiler.h"
+#include "lowering/ir/control_flow.h"
 #include "lowering/ir/evaluator.h"
 #include "lowering/ir/primitives.h"
 #include "lowering/plan/rungs.h"
+#include "server/runtime/cuda/candidates.h"
 #include "server/runtime/cuda/executable.h"
 #include "server/runtime/cuda/plan_loader.h"
 #include "server/runtime/cuda/rung_trials.h"
@@ -200,6 +202,28 @@ TEST_F(CheckTest, GeneratedKernelsThatLoseATermAreTurnedDown) {
         return Attention(in[0], Slice(in[1], 1, 0, terms), Slice(in[2], 1, 0, terms), {}, {0.125});
       },
       4096);
+}
+
+TEST_F(CheckTest, ALoopMayAddInAnotherOrder) {
+  inputs_ = {RandomTensor({DType::kF16, {20, 1, 256}}, 0), RandomTensor({DType::kF16, {1, 256}}, 1),
+             RandomTensor({DType::kF16, {256, 256}}, 2, 0.05)};
+  const ir::Graph graph = Build([](const auto& in) {
+    const auto turn = [&](const ir::Values& state, const ir::Values& rows) {
+      const Value next = Tanh(rows[0] + MatMul(state[0], in[2]));
+      return ir::Turn{{next}, {next}};
+    };
+    return ir::ScanRows({in[1]}, {in[0]}, turn).rows[0];
+  });
+  const LoadedPlan loaded = Must(Load(graph, Tier::kTuned));
+  const Contest contest = Must(GatherContests(*gpu_, loaded)).back();
+  const plan::Step& step = loaded.plan.steps(contest.steps[0]);
+  ASSERT_THAT(step.summary(), testing::StartsWith("persistent loop"));
+  const DeviceBytes scratch =
+      Must(gpu_->memory.Allocate(CheckBytes(loaded.plan, step, contest.operations), "a test"));
+  const LanePool::Lease lane = Must(gpu_->lanes.Acquire(loaded.memory_bytes()));
+  EXPECT_THAT(Must(CheckCandidates(loaded, step, contest.operations,
+                                   loaded.ContextOn(*lane, lane->memory.get()), scratch.get())),
+              testing::Each(absl::OkStatus()));
 }
 
 TEST_F(CheckTest, ASampleThatIsRefusedTunesNothing) {
