@@ -1,8 +1,7 @@
 #include "lowering/codegen/tile_source.h"
 
 #include <algorithm>
-#include <array>
-#include <ranges>
+#include <bit>
 
 #include "absl/strings/str_join.h"
 #include "lowering/fusion/strided.h"
@@ -193,10 +192,13 @@ bool TileSource::MatchWindows() {
     const auto moved = [&](int64_t i) {
       return any.ValueAt(index, i * unit) - any.ValueAt(index, 0);
     };
-    const auto numbers = std::views::iota(int64_t{1}, std::max<int64_t>(rows / unit, 1));
-    const auto end = std::ranges::partition_point(
-        numbers, [&](int64_t i) { return moved(1) > 0 && moved(i) == i * moved(1); });
-    unit *= counts.emplace_back(1 + (end - numbers.begin()));
+    int64_t last = 0;
+    for (auto more = static_cast<int64_t>(std::bit_floor<uint64_t>(rows));
+         more > 0 && unit < rows && moved(1) > 0; more /= 2) {
+      const int64_t next = last + more;
+      if (next < rows / unit && moved(next) == next * moved(1)) last = next;
+    }
+    unit *= counts.emplace_back(last + 1);
   }
   if (unit != rows) return false;
   AnyElement element(*sizes_, parts_, counts);
