@@ -87,4 +87,5 @@ def soak(server: Server, folder: Path, requests: int, callers: int) -> list[str]
     print(", ".join(f"{count} {kind}" for kind, count in made.most_common()))
     restarts = server.metrics()["kiln_restarts_total"]
     eventually(lambda: server.metrics()["kiln_sessions"] == 0)
+    eventually(lambda: server.metrics()["kiln_handles"] == 0)
     return growth(rounds) + ([f"{restarts:.0f} restarts"] if restarts else [])

@@ -80,6 +80,24 @@ def test_handles_go_when_they_are_released_or_collected(remote, graph):
         assert "NOT_FOUND" in message and "released" in message and "again" in message
 
 
+def test_closing_a_client_frees_its_collected_handles(remote, private_server):
+    async def drop_one():
+        async with kiln.aio.connect(private_server.address) as client:
+            await client.keep(X)
+
+    with kiln.connect(private_server.address) as client:
+        held = client.keep(X)
+        client.keep(X)
+        assert remote.status().handles == 2
+    asyncio.run(drop_one())
+    assert remote.status().handles == 1
+    del held
+    client.close()
+    remote.keep(X)
+    private_server.stop()
+    remote.close()
+
+
 def test_a_restart_loses_handles_but_not_the_jobs_that_took_them(remote, private_server, graph):
     x = remote.keep(X[0])
     job = remote.load(graph("double")).submit(x)

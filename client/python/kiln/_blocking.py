@@ -87,6 +87,8 @@ class _Connection:
         return Handle(self, tensor, as_torch)
 
     def close(self) -> None:
+        dropped, self.dropped = self.dropped, Dropped()  # Closing again must make no call.
+        self.perform(_handles.release_on_closing(dropped))
         for channel in self._channels.all():
             channel.close()
         if self.local_server:

@@ -1,5 +1,6 @@
 """Tensors that stay on the server, and the operations on them."""
 
+import contextlib
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from typing import Any
 
 from kiln import _tensors, messages
 from kiln._calls import PINNED, Call, Operation
+from kiln._errors import KilnError
 from kiln._tensors import Outputs
 
 
@@ -67,5 +69,13 @@ def fetch(handle: Kept) -> Operation[Any]:
     return received.decode(handle.as_torch)[0]
 
 
-def release(ids: list[str]) -> Operation[None]:
-    yield Call("Kiln.ReleaseTensors", messages.ReleaseTensorsRequest(handles=ids), channel=PINNED)
+def release(ids: list[str], timeout_s: float | None = None) -> Operation[None]:
+    request = messages.ReleaseTensorsRequest(handles=ids)
+    yield Call("Kiln.ReleaseTensors", request, timeout_s, channel=PINNED)
+
+
+def release_on_closing(dropped: Dropped) -> Operation[None]:
+    """Gives up on a server that does not answer, where they expire anyway."""
+    if ids := dropped.take():
+        with contextlib.suppress(KilnError):
+            yield from release(ids, timeout_s=1)

@@ -97,6 +97,8 @@ class _Connection:
         return Handle(self, tensor, as_torch)
 
     async def close(self) -> None:
+        dropped, self.dropped = self.dropped, Dropped()  # Closing again must make no call.
+        await self.perform(_handles.release_on_closing(dropped))
         for channel in self._channels.all():
             await channel.close(None)
         if self.local_server:
