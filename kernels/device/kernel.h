@@ -113,7 +113,7 @@ inline float FlushedExp2(float x) {
 #endif
 }
 
-// As accurate as the formula with erf, in a third of the instructions. The polynomial is a minimax
+// As accurate as the formula with erf, in half of the instructions. The polynomial is a minimax
 // fit to the logarithm of the normal distribution's tail, within 1e-8 of that tail, and it falls
 // without end.
 inline float QuickGelu(float x) {
