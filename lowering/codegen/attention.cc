@@ -209,8 +209,8 @@ std::vector<Tiling> Tilings(const ir::Node& node, const QueryLayout& layout, int
 std::vector<Tiling> WarpgroupTilings(const Context& context, const ir::Node& node,
                                      const QueryLayout& layout) {
   const int64_t head = node.dims[3].bound;
-  if (context.tier != Tier::kTuned || context.target.architecture != 90 ||
-      ByteSize(node.dtype) != 2 || head <= 32 || layout.queries <= 32) {
+  if (!HasWarpgroups(context.target, context.tier) || ByteSize(node.dtype) != 2 || head <= 32 ||
+      layout.queries <= 32) {
     return {};
   }
   const int other = head > 64 ? 32 : 128;

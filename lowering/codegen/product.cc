@@ -300,7 +300,7 @@ KernelStep GenerateProduct(const Context& context, const fusion::Group& group) {
                       : context.tier == Tier::kTuned && sizes.rows > 8 ? step.candidates.size() + 2
                                                                        : 0;
   std::vector<TileSource> sources;
-  for (int factor = 0; factor < 2 && HasWarpgroups(context); ++factor) {
+  for (int factor = 0; factor < 2 && HasWarpgroups(context.target, context.tier); ++factor) {
     if (auto source = TileSource::Find(context, group, sizes, factor)) sources.push_back(*source);
   }
   for (const ProductSchedule& schedule :

@@ -103,9 +103,10 @@ std::vector<ProductSchedule> ChooseProductSchedules(const Context& context,
                                                     const ProductSizes& sizes, bool have_maps) {
   using Tiles = std::span<const ProductSchedule>;
   std::vector<ProductSchedule> chosen;
-  const size_t count = context.tier == Tier::kTuned && !HasWarpgroups(context) ? 4 : 1;
+  const bool has_warpgroups = HasWarpgroups(context.target, context.tier);
+  const size_t count = context.tier == Tier::kTuned && !has_warpgroups ? 4 : 1;
   AddBest(sizes.split ? Tiles(kSplitWarpTiles) : kWarpTiles, count, sizes, context, chosen);
-  if (!HasWarpgroups(context)) return chosen;
+  if (!has_warpgroups) return chosen;
   const Tiles tiles = sizes.split ? Tiles(kSplitWarpgroupTiles) : kWarpgroupTiles;
   if (have_maps) AddBest(tiles, 4, sizes, context, chosen, /*pipelined=*/true);
   AddBest(tiles, have_maps ? 1 : 4, sizes, context, chosen);

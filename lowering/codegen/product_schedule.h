@@ -37,11 +37,6 @@ struct ProductSchedule {
   int SharedBytes(const ProductSizes& sizes) const;
 };
 
-// Kernels with warpgroups are slower to compile, so the first answer does without.
-inline bool HasWarpgroups(const Context& context) {
-  return context.tier == Tier::kTuned && context.target.architecture == 90;
-}
-
 // The heuristic's choice, then in the tuned tier its closest rivals. A pipeline needs factors that
 // `have_maps`.
 std::vector<ProductSchedule> ChooseProductSchedules(const Context& context,

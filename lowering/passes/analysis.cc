@@ -93,6 +93,12 @@ Value Unbroadcast(Value x) {
   return View(x.input(0), dims, *view);
 }
 
+Value FilledUp(Value x, int64_t unit, ir::Scalar fill) {
+  Shape after(x.rank());
+  after.back() = RoundUp(x.size(-1), unit) - x.size(-1);
+  return Pad(x, Shape(x.rank()), after, fill);
+}
+
 Value WithOperands(ir::Builder& builder, Node node, const std::vector<Value>& operands,
                    ir::Dims dims) {
   node.inputs.clear();

@@ -42,6 +42,8 @@ bool IsSharedByBatch(const ir::Node& weight);
 
 // `x` with each axis that it is broadcast along cut to size 1.
 ir::Value Unbroadcast(ir::Value x);
+// `x` with its last axis padded to a multiple of `unit`.
+ir::Value FilledUp(ir::Value x, int64_t unit, ir::Scalar fill = int64_t{0});
 // `node`, which has been translated, over other operands and dims.
 ir::Value WithOperands(ir::Builder& builder, ir::Node node, const std::vector<ir::Value>& operands,
                        ir::Dims dims);

@@ -25,13 +25,6 @@ Value BlocksToChannels(Value x, const Shape& block) {
                  {x.dim(0), split.dim(1), split.dim(3), block[0] * block[1] * x.size(3)});
 }
 
-// Pads the last axis with zeros, to a multiple of `unit`.
-Value FilledUp(Value x, int64_t unit) {
-  Shape after(x.rank());
-  after.back() = RoundUp(x.size(-1), unit) - x.size(-1);
-  return Pad(x, Shape(x.rank()), after, int64_t{0});
-}
-
 Value PaddedImage(Value x, const ConvOp& op, int64_t channels) {
   Shape after = WithOuterZeros(op.pad_after);
   after.back() = channels - x.size(-1);
@@ -166,8 +159,7 @@ Value ConvAsFusedProduct(const Node& conv, const Ladder& ladder, bool channels_f
   const Value weight = ladder.Operand(conv, 1);
   const int64_t run = 128 / ByteSize(conv.dtype);
   // Without the TMA, the zeros that fill each run would cost as much as the rest.
-  const bool has_maps =
-      ladder.settings().target.architecture == 90 && ladder.settings().tier == Tier::kTuned;
+  const bool has_maps = HasWarpgroups(ladder.settings().target, ladder.settings().tier);
   const bool by_rows = has_maps && conv.rank() == 4 && op.groups == 1 && op.dilations[1] == 1 &&
                        weight.size(2) > 1 && weight.size(3) <= 8;
   const Node product = (by_rows ? ProductOfRows : UnfoldedProduct)(conv, ladder, run);

@@ -42,10 +42,8 @@ Node ShapedForCudnn(const Node& conv, const Ladder& ladder) {
   }
   if (op.groups == 1 && (ByteSize(conv.dtype) == 2 || op.tf32)) {
     FoldStridesIntoChannels(op, x, weight, shaped.dims);
-    Shape after(x.rank());
-    after.back() = RoundUp(x.size(-1), 16 / ByteSize(conv.dtype)) - x.size(-1);
-    x = Pad(x, Shape(x.rank()), after, 0.0);
-    weight = Pad(weight, Shape(x.rank()), after, 0.0);
+    x = FilledUp(x, 16 / ByteSize(conv.dtype));
+    weight = FilledUp(weight, 16 / ByteSize(conv.dtype));
   }
   shaped.inputs[0] = x.id();
   shaped.inputs[1] = weight.id();

@@ -77,13 +77,11 @@ Value SortByKeys(Value x, bool descending, int64_t kept, const Target& target) {
   // The last piece is filled up with keys that lose, since ties go to the earlier place.
   const Value key = AscendingKey(x, descending);
   const ir::Scalar last = Identity(ir::Combiner::kMin, key.dtype());
-  Shape after(x.rank());
-  after.back() = RoundUp(length, piece) - length;
   ir::Dims dims = x.dims();
   dims.back() = CeilDiv(length, piece);
   ir::Dims cut = dims;
   cut.emplace_back(piece);
-  Value places = FirstPlaces(Reshape(Pad(key, Shape(x.rank()), after, last), cut), kept);
+  Value places = FirstPlaces(Reshape(FilledUp(key, piece, last), cut), kept);
   places = places + Coordinate(x.builder(), places.dims(), -2) * piece;
   dims.back() = dims.back().bound * kept;
   places = Reshape(places, dims);

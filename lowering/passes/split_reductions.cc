@@ -89,9 +89,7 @@ Value CutRows(Value x, const TwoSteps& steps, Combiner combiner) {
   x = Reshape(Permute(x, order), dims);
 
   const int64_t length = PartLength(columns, steps.parts);
-  Shape after(x.rank());
-  after.back() = RoundUp(columns, length) - columns;
-  x = Pad(x, Shape(x.rank()), after, Identity(combiner, x.dtype()));
+  x = FilledUp(x, length, Identity(combiner, x.dtype()));
   dims.back() = CeilDiv(columns, length);
   dims.emplace_back(length);
   return MoveAxis(Reshape(x, dims), -2, 0);

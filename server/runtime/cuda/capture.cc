@@ -39,8 +39,7 @@ absl::Status CaptureConditional(cudaStream_t stream, cudaGraphConditionalNodeTyp
   settings.conditional.size = bodies.size();
   cudaGraphNode_t node = nullptr;
   KILN_RETURN_IF_CUDA_ERROR(cudaGraphAddNode(&node, graph, before, edges, count, &settings));
-  KILN_RETURN_IF_CUDA_ERROR(cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1,
-                                                                cudaStreamSetCaptureDependencies));
+  KILN_RETURN_IF_ERROR(CaptureAfter(stream, {node}));
   KILN_RETURN_IF_CUDA_ERROR(cudaStreamEndCapture(stream, &graph));
 
   absl::Status status;

@@ -21,11 +21,13 @@ int64_t LoadedPlan::state_bytes() const {
   return ControlOffset(plan) + RoundUp(control.memory_bytes(), kBufferAlignment);
 }
 
-std::vector<int64_t> LoadedPlan::WorkspaceOffsets() const {
-  std::vector<int64_t> offsets(plan.extra_streams() + 2);
+std::array<int64_t, kMaxStreams + 1> LoadedPlan::WorkspaceOffsets() const {
+  std::array<int64_t, kMaxStreams + 1> offsets = {};
   for (int i = 0; i < std::ssize(operations); ++i) {
+    const int64_t needed = operations[i]->workspace_bytes();
+    if (needed == 0) continue;  // Each request comes here, and most steps need none.
     int64_t& bytes = offsets[plan.steps(i).stream() + 1];
-    bytes = std::max(bytes, RoundUp(operations[i]->workspace_bytes(), kBufferAlignment));
+    bytes = std::max(bytes, RoundUp(needed, kBufferAlignment));
   }
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
   return offsets;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -9,6 +10,7 @@
 #include "kernels/device/abi.h"
 #include "kernels/operation.h"
 #include "kiln/plan/plan.pb.h"
+#include "lowering/plan/streams.h"
 #include "server/runtime/cuda/control_flow.h"
 #include "server/runtime/cuda/lane.h"
 #include "server/runtime/cuda/memory.h"
@@ -32,10 +34,10 @@ struct LoadedPlan {
   // The arena and, after it, what steers the loops: all that a paused run needs to go on.
   int64_t state_bytes() const;
   // That and, after it, the largest workspace that a step of each stream needs. Steps that run in
-  // order all use the first.
+  // order have all of those to themselves.
   int64_t memory_bytes() const { return state_bytes() + WorkspaceOffsets().back(); }
   // Where each stream's workspace starts, and then where the last ends.
-  std::vector<int64_t> WorkspaceOffsets() const;
+  std::array<int64_t, kMaxStreams + 1> WorkspaceOffsets() const;
   // For running on the lane's stream, in `memory` of that size.
   LaunchContext ContextOn(const Lane& lane, std::byte* memory) const;
 

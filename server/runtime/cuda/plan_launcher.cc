@@ -199,7 +199,7 @@ class Launcher {
 // One CUDA stream captures them all, and is told before each step which nodes that one follows.
 absl::Status CaptureStreams(const LoadedPlan& loaded, LaunchContext& context,
                             std::span<const LoadedPlan::Moved> moved, const GraphNodes& start) {
-  const std::vector<int64_t> workspaces = loaded.WorkspaceOffsets();
+  const auto workspaces = loaded.WorkspaceOffsets();
   std::vector<GraphNodes> ends;  // Of each step.
   GraphNodes loose_ends;
   for (const plan::Step& step : loaded.plan.steps()) {

@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "core/status.h"
 #include "lowering/plan/rivals.h"
+#include "lowering/plan/streams.h"
 #include "server/log.h"
 #include "server/runtime/cuda/lane_run.h"
 #include "server/runtime/cuda/plan_loader.h"
@@ -58,7 +59,10 @@ class Trials {
       // Another plan may need another copy of the weights.
       if (!absl::IsResourceExhausted(status)) KILN_RETURN_IF_ERROR(status);
     }
-    KILN_RETURN_IF_ERROR(TryStreams(gpu_, best_.loaded, sample_));
+    if (HasIndependentSteps(best_.loaded.plan)) {
+      if (best_.step_us.empty()) KILN_RETURN_IF_ERROR(Time(best_));
+      KILN_RETURN_IF_ERROR(TryStreams(gpu_, best_.loaded, best_.step_us, sample_));
+    }
     return std::move(best_.loaded);
   }
 

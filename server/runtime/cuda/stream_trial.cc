@@ -15,17 +15,6 @@ constexpr double kStreamsMustBeatBy = 0.98;
 // A graph with branches takes the host longer to launch, which the GPU's clock does not show.
 constexpr double kLaunchingUs = 2;
 
-absl::StatusOr<std::vector<StepCost>> StepCosts(Gpu& gpu, const LoadedPlan& loaded,
-                                                const StageInputs& sample) {
-  KILN_ASSIGN_OR_RETURN(const LaneRun run, LaneRun::Begin(gpu, loaded, sample));
-  KILN_ASSIGN_OR_RETURN(const std::vector<double> times, TimeSteps(gpu, loaded, run.context()));
-  std::vector<StepCost> costs;
-  costs.reserve(times.size());
-  for (int i = 0; i < loaded.plan.steps_size(); ++i)
-    costs.push_back({times[i], FloorTime(gpu.properties, loaded.plan.steps(i))});
-  return costs;
-}
-
 absl::StatusOr<double> WholeTime(Gpu& gpu, const LoadedPlan& loaded, const StageInputs& sample) {
   KILN_ASSIGN_OR_RETURN(const LaneRun run, LaneRun::Begin(gpu, loaded, sample));
   return TimePlan(gpu, loaded, run.context());
@@ -33,9 +22,12 @@ absl::StatusOr<double> WholeTime(Gpu& gpu, const LoadedPlan& loaded, const Stage
 
 }  // namespace
 
-absl::Status TryStreams(Gpu& gpu, LoadedPlan& loaded, const StageInputs& sample) {
-  if (!HasIndependentSteps(loaded.plan)) return absl::OkStatus();
-  KILN_ASSIGN_OR_RETURN(const std::vector<StepCost> costs, StepCosts(gpu, loaded, sample));
+absl::Status TryStreams(Gpu& gpu, LoadedPlan& loaded, std::span<const double> step_us,
+                        const StageInputs& sample) {
+  std::vector<StepCost> costs;
+  costs.reserve(step_us.size());
+  for (int i = 0; i < loaded.plan.steps_size(); ++i)
+    costs.push_back({step_us[i], FloorTime(gpu.properties, loaded.plan.steps(i))});
   LoadedPlan spread = loaded;
   KILN_ASSIGN_OR_RETURN(const bool promises,
                         ir::Catching([&] { return AssignStreams(spread.plan, costs); }));

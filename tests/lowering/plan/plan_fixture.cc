@@ -1,5 +1,6 @@
 #include "tests/lowering/plan/plan_fixture.h"
 
+#include "lowering/plan/rivals.h"
 #include "tests/emulator/emulate.h"
 
 namespace kiln {
@@ -43,6 +44,12 @@ Value PlanTest::LayerNorm(Value x) {
   const Value centred = wide - mean(wide);
   const Value gain = Cast(Weight({x.size(-1)}, x.dtype()), DType::kF32);
   return Cast(centred * Rsqrt(mean(centred * centred) + 1e-5) * gain, x.dtype());
+}
+
+void PlanTest::GenerateAll(int multiprocessors) {
+  request_.tier = Tier::kTuned;
+  request_.target.multiprocessors = multiprocessors;
+  request_.generated = RivalsIn(Plan());
 }
 
 plan::Plan PlanTest::Plan() const {

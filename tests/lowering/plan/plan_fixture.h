@@ -28,6 +28,8 @@ class PlanTest : public testing::Test, private BlobReader {
   ir::Value LayerNorm(ir::Value x);
 
   void Finish(const std::vector<ir::Value>& outputs) { graph_ = builder_.Finish(outputs); }
+  // Asks for Kiln's own products in place of the libraries', as the tuner does.
+  void GenerateAll(int multiprocessors = 132);
   plan::Plan Plan() const;
   // The summary of each step.
   std::vector<std::string> Steps() const;

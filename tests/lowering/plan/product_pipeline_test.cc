@@ -1,6 +1,5 @@
 // Products whose tiles are fetched by the tensor memory accelerator.
 
-#include "lowering/plan/rivals.h"
 #include "tests/lowering/plan/plan_fixture.h"
 
 namespace kiln {
@@ -17,9 +16,7 @@ class ProductPipelineTest : public PlanTest {
  protected:
   // For each generated product, how a pipeline would fetch its two factors. Empty if none can.
   std::vector<std::string> Copies(int multiprocessors = 2) {
-    request_.tier = Tier::kTuned;
-    request_.target.multiprocessors = multiprocessors;
-    request_.generated = RivalsIn(Plan());
+    GenerateAll(multiprocessors);
     std::vector<std::string> copies;
     const plan::Plan plan = Plan();
     for (const plan::Step& step : plan.steps()) {

@@ -21,13 +21,6 @@ using testing::StartsWith;
 
 class ProductTest : public PlanTest {
  protected:
-  // As the tuner asks for them.
-  void GenerateAll(int multiprocessors = 132) {
-    request_.tier = Tier::kTuned;
-    request_.target.multiprocessors = multiprocessors;
-    request_.generated = RivalsIn(Plan());
-  }
-
   std::string Source() const {
     const plan::Plan plan = Plan();
     std::string source;
